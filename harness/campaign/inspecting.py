@@ -66,9 +66,9 @@ def _parted(path: Path, text: str) -> list[Item]:
     if first.kind is detect.NVBANDWIDTH and not others and _TASK.fullmatch(first.label):
         # Only rank 0 prints the matrix, but any rank may report a failed copy.
         return [Item(path, first.kind, "".join(parts.values()), first.label)]
-    # A host that printed only an error must not drop out unseen, nor may its error pass for a log with no Xid.
+    # A host that printed only an error must not drop out unseen.
     return [
-        found.get(label) or Item(path, first.kind, "" if first.kind is detect.KERNEL_LOG else part, label)
+        found.get(label) or Item(path, first.kind, part, label)
         for label, part in parts.items()
         if label in found or _HOST.match(label)
     ]

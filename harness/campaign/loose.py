@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from harness.campaign.walk import Piece, Walk
-from harness.checks import imported, soak
+from harness.checks import burn, imported
 from harness.checks.catalogue import CHECKS
 from harness.checks.readings import HasProblems
+from harness.checks.run import Run
 from harness.model.exhibits import Exhibit
 from harness.model.finding import Finding, Status
 from harness.model.site import FABRIC
@@ -39,7 +40,7 @@ def judge_loose(walk: Walk) -> None:
                     [item for item in judged.items if not isinstance(item, Finding)],
                 )
         elif record.step.via.is_load and record.step.purpose in CHECKS:
-            _keep(walk, record, 0, record.step.purpose, _never_hidden(walk, record), [])
+            _keep(walk, record, 0, record.step.purpose, _never_hidden(run, record), [])
     # An import of a whole rack answers for the step that was due.
     for key, piece in walk.pieces.items():
         if trays := covered.get(piece.check):
@@ -55,11 +56,9 @@ def _keep(walk: Walk, record: Record, index: int, check: str, findings: list[Fin
     walk.keep(Piece(f"{record.step.key} {index}", None, tuple(stamped), tuple(exhibits)))
 
 
-def _never_hidden(walk: Walk, record: Record) -> list[Finding]:
+def _never_hidden(run: Run, record: Record) -> list[Finding]:
     """Wrong values, hangs, crashes and a failed burn stand, whatever was measured afterwards."""
-    run, findings = walk.run, list[Finding]()
-    if record.step.id.endswith("-burn"):
-        findings += soak.failures_in(run, record)
+    findings = burn.failures_in(run, record)
     domains = {run.plan.domain_of[host].name for host in record.step.hosts}
     parsers: tuple[Callable[[str], HasProblems], ...] = (nccl_log.parse_text, nvbandwidth.parse)
     for parse in parsers:

@@ -86,13 +86,15 @@ def _xid_check(phase: Phase) -> Check:
             before, after = (read(run, KERNEL_LOG, domain, label) for label in labels)
             boots = [read(run, IDENTITY, domain, label) for label in labels]
             yield from (*before.gaps, *after.gaps, *boots[1].gaps)
-            for tray, identity in boots[1].values.items():
-                if tray in boots[0].values and boots[0].values[tray].boot != identity.boot:
-                    message = "it rebooted during the run, which cleared its kernel log and its counters"
-                    yield Finding(Status.ERROR, tray, message, cause="rebooted")
+            rebooted = [
+                tray for tray, now in boots[1].values.items() if boots[0].values.get(tray, now).boot != now.boot
+            ]
+            for tray in rebooted:
+                message = "it rebooted during the run, which cleared its kernel log and its counters"
+                yield Finding(Status.ERROR, tray, message, cause="rebooted")
             for tray, log in after.values.items():
-                if tray in before.values and log.leaves_gap_after(before.values[tray]):
-                    message = "its kernel log wrapped or was cleared, so Xids may be lost; read its journal"
+                if tray in before.values and tray not in rebooted and not log.follows(before.values[tray]):
+                    message = "its kernel log wrapped, or was cleared or cut, so Xids may be lost; read its journal"
                     yield Finding(Status.ERROR, tray, message, cause="not-measured")
             new = {
                 tray: added(before.values[tray].xids, log.xids)

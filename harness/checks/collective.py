@@ -15,7 +15,7 @@ from harness.model import hosts
 from harness.model.criteria import Limit
 from harness.model.exhibits import Figure
 from harness.model.finding import DataPath, Finding, Status, host_of
-from harness.model.step import JOB, Command, Ending, Via
+from harness.model.step import JOB, Command, Ending, Record, Via
 from harness.tools import nccl, nccl_log, nccl_run
 from harness.tools.text import Code
 
@@ -24,19 +24,47 @@ _ROUNDING = 0.999
 """alltoall rounds each peer's share down, so 8G prints as a little less."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
+class Proven:
+    """What is kept of a launch that was sound."""
+
+    proof: Proof
+    busbw: float
+    size_gib: float
+    curve: tuple[tuple[int, float], ...]
+    gpus: int | None
+    """Where the rank lines show them all."""
+    loaded_s: float
+    nccl_version: str
+    nvls_channels: int | None
+
+    @classmethod
+    def of(cls, log: nccl_run.Run, proof: Proof) -> "Proven":
+        largest = log.largest
+        return cls(
+            proof,
+            busbw=fmean(row.busbw for row in largest),
+            size_gib=largest[0].size / 2**30,
+            curve=tuple({row.size: row.busbw for row in log.rows if row.size}.items()),
+            gpus=len(log.ranks) if len(log.ranks) == log.rank_count else None,
+            loaded_s=sum(2 * nccl.ITERATIONS * row.size / 1e9 / row.algbw for row in log.rows if row.algbw),
+            nccl_version=log.debug.version,
+            nvls_channels=log.debug.nvls_channels,
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Measurement:
-    """One launch."""
+    """One launch: its fault, or else its figure."""
 
     fault: Finding | None = None
     suspects: tuple[str, ...] = ()
     """The parts that the evidence of a fault names."""
-    log: nccl_run.Run | None = None
-    proof: Proof | None = None
+    proven: Proven | None = None
 
     @property
     def busbw(self) -> float:
-        return fmean(row.busbw for row in self.log.largest) if self.log and self.log.rows else 0
+        return self.proven.busbw if self.proven else 0
 
 
 @dataclass(frozen=True)
@@ -102,8 +130,11 @@ def launch(
     record = run.need(step_id, Via.MPI, trays, command, run.plan.criteria.hardware.gpus_per_tray, ordered=test.split)
     if record is None:
         return Measurement(run.skipped(JOB))
-    parsed = run.evidence.parsed(record, nccl_log.parse_text, with_stderr=True)[JOB]
-    return run.remember(record.step.key, lambda: assess_step(run, parsed, test, trays))
+    return run.assess(record, lambda: assess_step(run, logs_in(run, record)[JOB], test, trays))
+
+
+def logs_in(run: Run, record: Record) -> dict[str, Parsed[nccl_log.Log]]:
+    return run.evidence.parsed(record, nccl_log.parse_text, with_stderr=True)
 
 
 def repeat(run: Run, name: str, test: Test, trays: tuple[str, ...], count: int, *, sweep: bool = True) -> Series:
@@ -159,7 +190,7 @@ def assess(run: Run, log: nccl_run.Run, test: Test, trays: tuple[str, ...], decl
         )
     if not log.checked or not all(row.checked for row in log.rows):
         proof.warnings.append("it ran with checking off, so wrong values would have gone unseen")
-    return Measurement(log=log, proof=proof)
+    return Measurement(proven=Proven.of(log, proof))
 
 
 def fault_in(log: nccl_run.Run) -> Finding | None:
@@ -192,10 +223,10 @@ def judge(series: Series, where: str, limit: Limit | None) -> Finding:
         part = one_part or (one_tray.pop() if len(one_tray) == 1 else None)
         message = faulty.fault.message if series.pending else f"{name}: {faulty.fault.message}"
         return replace(faulty.fault, where=where, message=message, part=part)
-    first, value = series.launches[0], round(fmean(series.samples), 2)
-    assert first.log and first.proof
-    what = f"{name} on {_size(series)} at {first.log.largest[0].size / 2**30:.0f} GiB"
-    warnings = [warning for launch in series.launches if launch.proof for warning in launch.proof.warnings]
+    first, value = series.launches[0].proven, round(fmean(series.samples), 2)
+    assert first
+    what = f"{name} on {f'{first.gpus} GPUs' if first.gpus else hosts.fold(series.trays)} at {first.size_gib:.0f} GiB"
+    warnings = [warning for launch in series.launches if launch.proven for warning in launch.proven.proof.warnings]
     if limit is None:
         finding = Finding(Status.PASS, where, "", value, unit="GB/s", path=test.path)
     else:
@@ -203,13 +234,12 @@ def judge(series: Series, where: str, limit: Limit | None) -> Finding:
         if limit.fail is not None and min(series.samples) < limit.fail <= value:
             warnings.append(f"one launch gave {min(series.samples):g} GB/s, under the limit")
     said = [finding.message or f"{what} is {amount(value, 'GB/s')}"]
-    said += (
-        [f"{value / first.proof.bound:.0%} of its bound"]
-        if first.proof.bound and test.path is DataPath.SCALE_OUT
-        else []
-    )
-    said += [f"mean of {len(series.samples)} launches"] if len(series.samples) > 1 else []
-    said += ["no floor applies to a group of this size"] if limit is None else []
+    if first.proof.bound and test.path is DataPath.SCALE_OUT:
+        said.append(f"{value / first.proof.bound:.0%} of its bound")
+    if len(series.samples) > 1:
+        said.append(f"mean of {len(series.samples)} launches")
+    if limit is None:
+        said.append("no floor applies to a group of this size")
     if warnings and finding.status is Status.PASS:
         finding = replace(finding, status=Status.WARN, cause="caveat")
     return replace(finding, message="; ".join((*said, *dict.fromkeys(warnings))), proofs=tuple(first.proof.proofs))
@@ -217,10 +247,11 @@ def judge(series: Series, where: str, limit: Limit | None) -> Finding:
 
 def figures(run: Run, name: str, series: Series, where: str, limit: Limit | None) -> Iterator[Figure]:
     """The series as an exhibit, if it has one."""
-    first = series.launches[0]
-    if series.faulty or not first.log or not first.proof:
+    first = series.launches[0].proven
+    if series.faulty or not first:
         return
     domains = domains_of(run, series.trays)
+    drivers = "+".join(sorted({driver_of(run, domain) for domain in domains}))
     units = "one unit" if len({domain.unit for domain in domains}) == 1 else "across units"
     yield Figure(
         name,
@@ -228,16 +259,11 @@ def figures(run: Run, name: str, series: Series, where: str, limit: Limit | None
         racks=tuple(dict.fromkeys(run.plan.site.rack_of[tray].name for tray in series.trays)),
         path=series.test.path,
         samples=series.samples,
-        setup=setup_of(
-            run, series.trays, f"domains {len(domains)}, {units}, {first.log.largest[0].size / 2**30:.0f} GiB"
-        ),
-        software=f"driver {'+'.join(sorted({driver_of(run, domain) for domain in domains}))}, "
-        f"NCCL {first.log.debug.version}",
+        setup=setup_of(run, series.trays, f"domains {len(domains)}, {units}, {first.size_gib:.0f} GiB"),
+        software=f"driver {drivers}, NCCL {first.nccl_version}",
         floor=limit.fail if limit else None,
         bound=first.proof.bound,
-        curve=tuple({row.size: row.busbw for row in first.log.rows if row.size}.items())
-        if len(series.trays) > 1 or run.plan.scope.imported
-        else (),
+        curve=first.curve if len(series.trays) > 1 or run.plan.scope.imported else (),
     )
 
 
@@ -247,12 +273,3 @@ def setup_of(run: Run, trays: tuple[str, ...], rest: str = "") -> str:
     settings = sorted(item for item in site.env.items() if not item[0].endswith("PATH"))
     digest = f"settings {hashlib.sha256(repr(settings).encode()).hexdigest()[:8]}" if settings else ""
     return ", ".join(filter(None, (f"{site.generation} {site.shape}", f"trays {len(trays)}", rest, digest)))
-
-
-def _size(series: Series) -> str:
-    log = series.launches[0].log
-    return (
-        f"{log.rank_count} GPUs"
-        if log and log.rank_count and len(log.ranks) == log.rank_count
-        else hosts.fold(series.trays)
-    )

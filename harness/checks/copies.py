@@ -21,7 +21,7 @@ from harness.model.criteria import Limit
 from harness.model.exhibits import BANDS, Figure, Matrix
 from harness.model.finding import DataPath, Finding, Status
 from harness.model.plan import Domain
-from harness.model.step import JOB, Command, Ending, Via
+from harness.model.step import JOB, Command, Ending, Record, Via
 from harness.tools import nvbandwidth
 from harness.tools.nvbandwidth import Bandwidths, Table
 from harness.tools.text import Code
@@ -125,9 +125,11 @@ def measure(run: Run, domain: Domain, name: str, label: str) -> Copies | Finding
     record = run.need(f"{domain.name}/{name.partition('.')[2]}-{label}", Via.MPI, trays, command, per_tray)
     if record is None:
         return run.skipped(domain.name)
-    return table_of(
-        run, run.evidence.parsed(record, nvbandwidth.parse, with_stderr=True)[JOB], testcase, trays, domain.name
-    )
+    return run.assess(record, lambda: table_of(run, outputs_in(run, record)[JOB], testcase, trays, domain.name))
+
+
+def outputs_in(run: Run, record: Record) -> dict[str, Parsed[Bandwidths]]:
+    return run.evidence.parsed(record, nvbandwidth.parse, with_stderr=True)
 
 
 def slow_lines(run: Run, copies: Copies) -> dict[int, Finding]:

@@ -1,4 +1,4 @@
-"""A run's records, with their text parsed on demand and only once."""
+"""A run's records, with their text parsed on demand."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from harness.tools import nccl_log
 from harness.tools.text import clean, last_words
 
 T = TypeVar("T")
+Memo = dict[object, tuple[object, dict[str, Record]]]
+"""Each value with the records that it rests on."""
 
 
 class Source(Protocol):
@@ -40,7 +42,9 @@ class Evidence:
         self.source = source
         self.visits = tuple(visits)
         self.records: dict[str, Record] = {record.step.key: record for record in records}
-        self._parsed: dict[tuple[str, object], Any] = {}
+        self.assessments: Memo = {}
+        """What the checks made of each load step."""
+        self._readings: dict[tuple[str, object], dict[str, Parsed[Any]]] = {}
 
     @property
     def visit(self) -> Visit:
@@ -60,17 +64,18 @@ class Evidence:
         return found
 
     def parsed(self, record: Record, parse: Callable[[str], T], with_stderr: bool = False) -> dict[str, Parsed[T]]:
+        """A reading serves many checks, and is kept. A load's output is not: a soak's would fill the memory."""
         key = (record.step.key, parse)
-        if key not in self._parsed:
-            self._parsed[key] = {
-                host: Parsed(
-                    output.exit,
-                    parse(clean(f"{output.stdout}\n{output.stderr}" if with_stderr else output.stdout)),
-                    _complaint(output),
-                )
-                for host, output in self.source.outputs(record).items()
-            }
-        parsed: dict[str, Parsed[T]] = self._parsed[key]
+        parsed = self._readings.get(key) or {
+            host: Parsed(
+                output.exit,
+                parse(clean(f"{output.stdout}\n{output.stderr}" if with_stderr else output.stdout)),
+                _complaint(output),
+            )
+            for host, output in self.source.outputs(record).items()
+        }
+        if not record.step.via.is_load:
+            self._readings[key] = parsed
         return parsed
 
     def imported_log(self, record: Record) -> Parsed[nccl_log.Log]:

@@ -16,7 +16,7 @@ from harness.model.criteria import Limit
 from harness.model.exhibits import Figure
 from harness.model.finding import DataPath, Finding, Status, host_of
 from harness.model.plan import Domain
-from harness.model.step import Command, Via
+from harness.model.step import Command, Record, Via
 from harness.tools import perftest
 from harness.tools.sections import Sections
 
@@ -51,13 +51,17 @@ def is_impossible(run: Run, gbit_s: float) -> bool:
 def ring(run: Run, domain: Domain, label: str, stride: int = 1, from_gpu: bool = True) -> Ring:
     profile, trays = run.plan.nics, run.held_in(domain) or domain.trays
     following = {tray: trays[(index + stride) % len(trays)] for index, tray in enumerate(trays)}
-    functions = rail_functions(run.plan)
-    gpus = {pci: profile.nics[number].gpu if from_gpu else None for pci, number in functions.items()}
+    gpus = {pci: profile.nics[number].gpu if from_gpu else None for pci, number in rail_functions(run.plan).items()}
     argv = perftest.ring_argv(run.plan.site, following, gpus, profile.perftest_args if from_gpu else ())
     command = Command(argv, 3 * run.plan.criteria.method.reading_seconds, perftest.SECONDS + 10, run.plan.site.env)
     record = run.need(f"{domain.name}/nic-bandwidth-{label}", Via.LOAD, trays, command)
     if record is None:
         return Ring(gaps=[run.skipped(domain.name)])
+    return run.assess(record, lambda: _ring_in(run, record, following))
+
+
+def _ring_in(run: Run, record: Record, following: dict[str, str]) -> Ring:
+    functions = rail_functions(run.plan)
     readings: Readings[Sections[perftest.Perftest]] = Readings()
     for tray, parsed in run.evidence.parsed(record, perftest.parse_ring).items():
         readings.take(tray, "ib_write_bw", parsed, "interrupted" if parsed.exit.ending.is_retried else None)

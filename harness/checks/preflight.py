@@ -3,6 +3,7 @@
 from collections import Counter
 
 from harness.checks.check import WITH_SLURM, Yield, domain_check
+from harness.checks.collective import logs_in
 from harness.checks.limits import passed
 from harness.checks.probes import IDENTITY
 from harness.checks.readings import Probe, cause_of, read
@@ -11,7 +12,7 @@ from harness.model import hosts
 from harness.model.finding import Finding, Phase, Status
 from harness.model.plan import Domain, Plan, Profile
 from harness.model.step import JOB, Via
-from harness.tools import nccl, nccl_log, nvbandwidth, system
+from harness.tools import nccl, nvbandwidth, system
 from harness.tools.nccl import Collective
 from harness.tools.text import Code
 
@@ -118,7 +119,7 @@ def mpi(run: Run, domain: Domain) -> Yield:
         if record is None:
             yield run.skipped(domain.name)
             continue
-        parsed = run.evidence.parsed(record, nccl_log.parse_text, with_stderr=True)[JOB]
+        parsed = logs_in(run, record)[JOB]
         runs = parsed.value.runs
         if any(problem.code is Code.WRONG_VALUES for problem in parsed.value.problems):
             yield Finding(Status.FAIL, tray[0], f"{program} gave wrong values on this tray alone", cause="wrong-values")

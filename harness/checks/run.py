@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 from harness.checks.check import Check, phase_of
-from harness.checks.evidence import Evidence
+from harness.checks.evidence import Evidence, Memo
 from harness.model.exhibits import Asset, Exhibit, Figure
 from harness.model.finding import Finding, Phase, Status
 from harness.model.plan import Domain, Plan, Profile, Repaired
@@ -45,7 +45,7 @@ class Run:
     """The visits in which a phase loaded a domain."""
     used: set[str] = field(default_factory=set)
     misses: int = 0
-    _memo: dict[object, tuple[object, dict[str, Record]]] = field(default_factory=dict)
+    _memo: Memo = field(default_factory=dict)
 
     # The check that is being judged.
     check: Check = field(init=False)
@@ -101,13 +101,20 @@ class Run:
 
         With `cite`, what it read counts as the evidence of the check that asks.
         """
-        if key in self._memo:
-            value, records = self._memo[key]
+        return self._recall(self._memo, key, compute, cite)
+
+    def assess(self, record: Record, compute: Callable[[], T]) -> T:
+        """What is made of a load step's output, which is read only once. It outlives this walk, so keep it small."""
+        return self._recall(self.evidence.assessments, (record.step.key, self.evidence.visit.number), compute, False)
+
+    def _recall(self, memo: Memo, key: object, compute: Callable[[], T], cite: bool) -> T:
+        if key in memo:
+            value, records = memo[key]
         else:
             misses, outer, self.touched = self.misses, self.touched, {}
             value, records, self.touched = compute(), self.touched, outer
             if misses == self.misses:
-                self._memo[key] = value, records
+                memo[key] = value, records
         self.touched |= records if cite else {}
         return cast(T, value)
 

@@ -31,9 +31,9 @@ def limit_for(run: Run, name: str, domain: Domain, trays: tuple[str, ...]) -> Li
 
 def explain(run: Run, domain: Domain, series: Series, finding: Finding) -> Iterator[Finding]:
     """A bad finding with its cause: what NCCL's own lines show, or else what follow-up tests find."""
-    log = series.launches[0].log
+    first = series.launches[0].proven
     slow = finding.status is Status.FAIL and finding.value is not None
-    if slow and log and log.debug.nvls_channels == 0 and series.test.collective is Collective.ALL_REDUCE:
+    if slow and first and first.nvls_channels == 0 and series.test.collective is Collective.ALL_REDUCE:
         yield replace(finding, cause="nvls-off", message=f"{finding.message}; NCCL set up no NVLS channel")
     elif finding.status.good or series.pending:
         yield finding

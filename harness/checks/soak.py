@@ -1,29 +1,24 @@
 """Hours of load: checked collectives in turn with a burn, since collectives alone do not load the cooling."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from harness.checks import after_load, again, gates
+from harness.checks import after_load, again, burn, gates
 from harness.checks.check import ACCEPTANCE, Needs, Yield, domain_check, site_check
 from harness.checks.collective import Series, judge, launch, operation_seconds
-from harness.checks.evidence import Parsed
 from harness.checks.inventory import gpus_of
 from harness.checks.limits import at_least, at_most
 from harness.checks.probes import IDENTITY, KERNEL_LOG
-from harness.checks.readings import cause_of, read
+from harness.checks.readings import read
 from harness.checks.run import Run
 from harness.checks.scale_up import TESTS, explain, limit_for
 from harness.model.criteria import Limit
 from harness.model.exhibits import SoakPoint, SoakTrace
 from harness.model.finding import Basis, Finding, Phase, Status
 from harness.model.plan import Domain
-from harness.model.step import Command, Ending, Record, Via
-from harness.tools import burn, nccl
-
-_BURN_LIMIT_S = 3 * 3600
-_BURN_TYPICAL_S = 1200
+from harness.model.step import Command, Via
+from harness.tools import nccl
 
 
 @dataclass
@@ -75,83 +70,26 @@ def _collective(run: Run, domain: Domain, soak: Soak, cycle: int) -> None:
     # A floor that was waived, or passed over with --keep-going, does not end the soak.
     cleared = all(f.status in (Status.PASS, Status.WARN) for f in run.found(domain) if f.check == name)
     finding = judge(series, domain.name, limit_for(run, name, domain, domain.trays) if cleared else None)
-    if measured.log is None or finding.status is Status.FAIL:
+    if measured.proven is None or finding.status is Status.FAIL:
         soak.faults += explain(run, domain, series, finding)
         return
-    soak.seconds += sum(2 * nccl.ITERATIONS * row.size / 1e9 / row.algbw for row in measured.log.rows if row.algbw)
+    soak.seconds += measured.proven.loaded_s
     soak.busbw.setdefault(test.collective, []).append(measured.busbw)
     if test.collective is nccl.Collective.ALL_REDUCE:
         soak.points.append(SoakPoint(round(soak.seconds / 3600, 3), busbw_gbyte_s=round(measured.busbw, 1)))
 
 
 def _burn(run: Run, domain: Domain, soak: Soak, cycle: int) -> None:
-    command = Command(burn.argv(run.plan.site), _BURN_LIMIT_S, _BURN_TYPICAL_S, run.plan.site.env)
-    record = run.need(f"{domain.name}/soak-{cycle}-burn", Via.LOAD, domain.trays, command)
-    if record is None:
-        soak.faults.append(run.skipped(domain.name))
-        return
-    outputs = run.evidence.parsed(record, burn.parse)
-    gpus = {f"{tray}/gpu{index}": gpu for tray, parsed in outputs.items() for index, gpu in parsed.value.gpus.items()}
-    faults = [fault for tray, parsed in outputs.items() for fault in _burn_faults(run, tray, parsed)]
-    soak.faults += faults
-    if not faults:
-        soak.seconds += min(record.seconds, burn.SAMPLE_SECONDS * min(gpu.samples for gpu in gpus.values()))
-    for where, gpu in gpus.items():
-        soak.hottest_c[where] = max(soak.hottest_c.get(where, 0), gpu.hottest_c)
-        if gpu.slowdowns:
-            soak.slowdowns[where] = (
-                f"{' and '.join(sorted(gpu.slowdowns))} after {soak.seconds / 3600:.1f} h, at up to {gpu.hottest_c:g} C"
-            )
-    if gpus:
-        power_kw = round(sum(gpu.peak_w for gpu in gpus.values()) / 1000, 1)
-        soak.points.append(
-            SoakPoint(round(soak.seconds / 3600, 3), max(gpu.hottest_c for gpu in gpus.values()), power_kw)
-        )
-
-
-def failures_in(run: Run, record: Record) -> Iterator[Finding]:
-    """What a burn showed before it was cut short."""
-    for tray, parsed in run.evidence.parsed(record, burn.parse).items():
-        yield from (fault for fault in _burn_faults(run, tray, parsed) if fault.status is Status.FAIL)
-        for index, gpu in parsed.value.gpus.items():
-            if gpu.slowdowns:
-                message = f"it throttled: {' and '.join(sorted(gpu.slowdowns))}"
-                yield Finding(Status.FAIL, f"{tray}/gpu{index}", message, cause="thermal")
-
-
-def _burn_faults(run: Run, tray: str, parsed: Parsed[burn.Burn]) -> Iterator[Finding]:
-    output, gpus = parsed.value, run.plan.criteria.hardware.gpus_per_tray
-    failed = [result for result in output.results if result[2] == "fail"]
-    for test, gpu, _, message in failed:
-        # Its software test checks the set-up, such as persistence mode.
-        status, cause = (Status.ERROR, "not-measured") if test == "software" else (Status.FAIL, "burn")
-        yield Finding(
-            status,
-            tray if gpu is None else f"{tray}/gpu{gpu}",
-            f"dcgmi diag failed its {test} test: {message}",
-            cause=cause,
-        )
-    if failed:
-        return
-    if trouble := parsed.trouble or (output.problems and output.problems[0].message):
-        cause = (
-            "interrupted"
-            if parsed.exit.ending.is_retried
-            else "burn"
-            if parsed.exit.ending is Ending.EXITED
-            else cause_of(parsed.exit)
-        )
-        yield Finding(Status.ERROR, tray, f"the burn: {trouble}", cause=cause)
-    elif not run.plan.site.tools.burn and not all(map(output.stressed, range(gpus))):
-        message = "dcgmi diag ran no stress test on some GPU; skipped is not passed"
-        yield Finding(Status.ERROR, tray, message, cause="not-measured")
-    elif sorted(output.gpus) != list(range(gpus)):
-        yield Finding(Status.ERROR, tray, f"the burn sampled {len(output.gpus)} of {gpus} GPUs", cause="not-measured")
-    else:
-        peak_w = min(gpu.peak_w for gpu in output.gpus.values())
-        finding = at_least(peak_w, run.plan.limit("soak.power"), tray, "a GPU's highest power in the burn")
-        if finding.status is Status.FAIL:
-            yield replace(finding, status=Status.ERROR, cause="not-measured")
+    burned = burn.launch(run, domain, cycle)
+    soak.faults += burned.faults
+    soak.seconds += burned.loaded_s
+    hours = soak.seconds / 3600
+    for where, celsius in burned.hottest_c.items():
+        soak.hottest_c[where] = max(soak.hottest_c.get(where, 0), celsius)
+    for each in burned.throttled:
+        soak.slowdowns[each.where] = f"{each.message} after {hours:.1f} h, at up to {burned.hottest_c[each.where]:g} C"
+    if burned.hottest_c:
+        soak.points.append(SoakPoint(round(hours, 3), max(burned.hottest_c.values()), burned.power_kw))
 
 
 def _soaked(run: Run, domain: Domain) -> Soak:
@@ -209,8 +147,9 @@ def thermal(run: Run, domain: Domain) -> Yield:
             if us > (was := before[where].slowdown_us.get(name, us))
         ]
         finding = at_most(celsius, run.plan.limit("soak.temperature"), where, "its highest temperature")
-        if slowed := soak.slowdowns.get(where) or ", ".join(grown):
-            finding = replace(finding, status=Status.FAIL, message=f"it throttled: {slowed}")
+        if where in soak.slowdowns or grown:
+            message = soak.slowdowns.get(where) or f"it throttled: {', '.join(grown)}"
+            finding = replace(finding, status=Status.FAIL, message=message)
         yield finding
 
 

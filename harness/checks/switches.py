@@ -121,7 +121,8 @@ def _judge_ports(run: Run, domain: Domain, tray: str, ports: dict[str, nvos.Port
 def firmware(run: Run, domain: Domain) -> Yield:
     """Each component's firmware is equal across the switch trays, and equal to the baseline if there is one."""
     readings = _show(run, domain, "platform firmware", nvos.parse_firmware)
-    yield from readings.gaps
+    serials = _show(run, domain, "platform", nvos.parse_serial)
+    yield from (*readings.gaps, *serials.gaps)
     versions = {tray: shown.value for tray, shown in readings.values.items()}
-    yield from (Asset(tray, versions=own) for tray, own in versions.items())
+    yield from (Asset(tray, shown.value, versions=versions.get(tray, {})) for tray, shown in serials.values.items())
     yield from agree(versions, run.plan.site.versions.switch_firmware)

@@ -1,7 +1,8 @@
 """Bandwidth inside each tray. It needs no MPI and no whole domain, so it also serves bring-up and idle trays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean, median
 
 from harness.checks import collective, copies, gates
@@ -18,10 +19,11 @@ from harness.model.exhibits import Figure
 from harness.model.finding import DataPath, Finding, Status
 from harness.model.plan import Domain, Profile
 from harness.model.step import Command, Ending, Record, Via
-from harness.tools import nccl_log, nvbandwidth
+from harness.tools import nvbandwidth
 from harness.tools.nccl import Collective
 
 ALL_REDUCE = Test(Collective.ALL_REDUCE, DataPath.SCALE_UP)
+_ALL_REDUCE_CHECK = "scale-up.tray-all-reduce"
 TESTCASES = {
     "scale-up.host-to-gpu": nvbandwidth.HOST_TO_GPU,
     "scale-up.gpu-to-host": nvbandwidth.GPU_TO_HOST,
@@ -40,69 +42,61 @@ class TrayResults:
         return tuple(round(each.typical if isinstance(each, Copies) else each.busbw, 2) for each in self.launches[tray])
 
 
-def _repeat(
-    run: Run,
-    name: str,
-    trays: tuple[str, ...],
-    count: int,
-    command: Callable[[int], Command],
-    assess: Callable[[Record, str], Copies | Measurement | Finding],
-    sound: Callable[[Record, str], bool],
-) -> TrayResults:
+@dataclass(frozen=True, slots=True)
+class _Launch:
+    """What one step gave on one tray."""
+
+    results: Mapping[str, Copies | Measurement | Finding]
+    """By check: one launch of nvbandwidth serves three."""
+    goes_on: bool
+    """Whether the tray takes part in the next launch, which must not depend on any one of them."""
+
+
+def _copies_in(run: Run, record: Record) -> dict[str, _Launch]:
+    return {
+        tray: _Launch(
+            {name: copies.table_of(run, parsed, testcase, (tray,), tray) for name, testcase in TESTCASES.items()},
+            goes_on=not copies.fault_in(parsed, tray),
+        )
+        for tray, parsed in copies.outputs_in(run, record).items()
+    }
+
+
+def _all_reduces_in(run: Run, record: Record) -> dict[str, _Launch]:
+    launches = {}
+    for tray, parsed in collective.logs_in(run, record).items():
+        measured = collective.assess_step(run, parsed, ALL_REDUCE, (tray,))
+        fault = collective.judge(Series(ALL_REDUCE, (tray,), (measured,)), tray, None) if measured.fault else None
+        if fault and parsed.exit.ending is Ending.NOT_STARTED and not run.plan.uses_slurm:
+            fault = replace(fault, cause="unreachable")
+        launches[tray] = _Launch({_ALL_REDUCE_CHECK: fault or measured}, goes_on=not fault)
+    return launches
+
+
+def _command(run: Run, domain: Domain, name: str, sweep: bool) -> Command:
+    site, criteria = run.plan.site, run.plan.criteria
+    if name in TESTCASES:
+        argv = nvbandwidth.argv(site, *TESTCASES.values())
+        return Command(argv, criteria.method.collective_seconds, 10, site.env, in_container=True)
+    return collective.command_for(run, ALL_REDUCE, domain.trays[:1], sweep=sweep, gpus=criteria.hardware.gpus_per_tray)
+
+
+def measure(run: Run, domain: Domain, name: str, trays: tuple[str, ...], label: str, count: int) -> TrayResults:
+    step, launches_in = ("tray-copies", _copies_in) if name in TESTCASES else ("tray-all_reduce", _all_reduces_in)
     results, going_on = TrayResults({tray: [] for tray in trays}), trays
     for number in range(1, count + 1):
-        record = run.need(f"{name}-{number}", Via.LOAD, going_on, command(number))
+        command = _command(run, domain, name, sweep=number == 1 and not label and not run.nightly)
+        record = run.need(f"{domain.name}/{step}{label}-{number}", Via.LOAD, going_on, command)
+        launches = run.assess(record, partial(launches_in, run, record)) if record else {}
         for tray in tuple(results.launches):
-            result = assess(record, tray) if record else run.skipped(tray)
+            result = launches[tray].results[name] if record else run.skipped(tray)
             if isinstance(result, Finding):
                 results.faults.append(result)
                 del results.launches[tray]
             else:
                 results.launches[tray].append(result)
-        going_on = tuple(tray for tray in going_on if not record or sound(record, tray))
+        going_on = tuple(tray for tray in going_on if not record or launches[tray].goes_on)
     return results
-
-
-def measure(run: Run, domain: Domain, name: str, trays: tuple[str, ...], label: str, count: int) -> TrayResults:
-    site = run.plan.site
-    if name in TESTCASES:
-        # One launch serves all three checks, so which trays go on must not depend on any one of them.
-        argv = nvbandwidth.argv(site, *TESTCASES.values())
-        command = Command(argv, run.plan.criteria.method.collective_seconds, 10, site.env, in_container=True)
-
-        def table(record: Record, tray: str) -> Copies | Finding:
-            parsed = run.evidence.parsed(record, nvbandwidth.parse, with_stderr=True)[tray]
-            return copies.table_of(run, parsed, TESTCASES[name], (tray,), tray)
-
-        def ran(record: Record, tray: str) -> bool:
-            return not copies.fault_in(run.evidence.parsed(record, nvbandwidth.parse, with_stderr=True)[tray], tray)
-
-        return _repeat(run, f"{domain.name}/tray-copies{label}", trays, count, lambda _: command, table, ran)
-
-    def assess(record: Record, tray: str) -> Measurement | Finding:
-        parsed = run.evidence.parsed(record, nccl_log.parse_text, with_stderr=True)[tray]
-        measured = run.remember(
-            (record.step.key, tray), lambda: collective.assess_step(run, parsed, ALL_REDUCE, (tray,))
-        )
-        if not measured.fault:
-            return measured
-        fault = collective.judge(Series(ALL_REDUCE, (tray,), (measured,)), tray, None)
-        return (
-            replace(fault, cause="unreachable")
-            if parsed.exit.ending is Ending.NOT_STARTED and not run.plan.uses_slurm
-            else fault
-        )
-
-    def all_reduce(number: int) -> Command:
-        sweep = number == 1 and not label and not run.nightly
-        return collective.command_for(
-            run, ALL_REDUCE, domain.trays[:1], sweep=sweep, gpus=run.plan.criteria.hardware.gpus_per_tray
-        )
-
-    step = f"{domain.name}/tray-all_reduce{label}"
-    return _repeat(
-        run, step, trays, count, all_reduce, assess, lambda record, tray: not isinstance(assess(record, tray), Finding)
-    )
 
 
 def limit_for(run: Run, domain: Domain, name: str) -> Limit:
@@ -186,7 +180,7 @@ pairs = _copy_check("scale-up.tray-pairs", "Copies between the GPUs of each tray
 
 
 @domain_check(
-    "scale-up.tray-all-reduce",
+    _ALL_REDUCE_CHECK,
     "tray-slow",
     passes="trays run all_reduce alone, correctly and on NVLink",
     needs=Needs.TRAYS,
@@ -194,10 +188,10 @@ pairs = _copy_check("scale-up.tray-pairs", "Copies between the GPUs of each tray
 )
 def all_reduce(run: Run, domain: Domain) -> Yield:
     """all_reduce on each tray's own GPUs. It has no floor: trays are compared with each other, and with their past."""
-    results = measure(run, domain, "scale-up.tray-all-reduce", _trays(run, domain), "", run.plan.repeats)
+    results = measure(run, domain, _ALL_REDUCE_CHECK, _trays(run, domain), "", run.plan.repeats)
     yield from (*results.faults, *_left_out(run, domain))
     for tray, launches in results.launches.items():
         series = Series(ALL_REDUCE, (tray,), tuple(each for each in launches if isinstance(each, Measurement)))
         finding = collective.judge(series, tray, None)
         yield replace(finding, message="") if finding.status is Status.PASS else finding
-        yield from collective.figures(run, "scale-up.tray-all-reduce", series, tray, None)
+        yield from collective.figures(run, _ALL_REDUCE_CHECK, series, tray, None)

@@ -1,6 +1,7 @@
 """The `rackcheck` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
 import errno
+import gc
 import os
 import sys
 import traceback
@@ -22,6 +23,8 @@ for group in (campaigns, reports, signing, looking, sites, topology, schedule):
 
 
 def main() -> None:
+    # A run's millions of small objects hold no cycles, and at the usual threshold they are searched for them all along.
+    gc.set_threshold(100_000)
     try:
         app()
     except InputError as error:

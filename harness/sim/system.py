@@ -79,6 +79,8 @@ def nv(world: World, call: Call) -> Reply:
             if leads
             else {}
         )
+    elif what == "platform":
+        shown = {"product-name": "N5400_LD", "serial-number": f"MT2641X{world.serial(switch) % 10**5:05}"}
     elif what == "platform firmware":
         shown = {"ASIC": {"actual-firmware": "35.2014.4463"}, "BMC": {"actual-firmware": "88.0002.1950"}}
     elif what == "interface":

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from harness.model.earlier import Earlier
@@ -230,9 +231,10 @@ def _unlabelled(text: str, hosts: Iterable[str]) -> dict[str, str]:
     texts, text = dict.fromkeys(hosts, ""), f"\n{text}"
     if JOB in texts:
         return {JOB: text[1:]}
-    end = len(text)
-    for host in reversed(texts):
-        if (start := text.find(f"\n{host}: ", 0, end)) >= 0:
-            texts[host] = text[start:end].replace(f"\n{host}: ", "\n")[1:].removesuffix("\n") + "\n"
-            end = start
+    starts, start = {}, 0
+    for host in texts:
+        if (found := text.find(f"\n{host}: ", start)) >= 0:
+            start = starts[host] = found
+    for host, (start, end) in zip(starts, pairwise((*starts.values(), len(text) - 1)), strict=True):
+        texts[host] = text[start:end].replace(f"\n{host}: ", "\n")[1:] + "\n"
     return texts

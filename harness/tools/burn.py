@@ -12,6 +12,7 @@ from harness.tools.text import Code, Problem, Problems, number
 SAMPLE_SECONDS = 30
 # Idling and the software power cap are normal, so they are not asked for. hw_slowdown is the sum of the last two.
 SLOWDOWNS = ("sw_thermal_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown")
+# DCGM 4's names, from its PluginStrings.h. DCGM 3 writes `Targeted Power`, and `gpu_id` for `entity_id`.
 _STRESS_TESTS = ("diagnostic", "targeted_stress", "targeted_power")
 _FIELDS = ",".join(("index", "temperature.gpu", "power.draw", *(f"clocks_event_reasons.{name}" for name in SLOWDOWNS)))
 _BURN = f"""
@@ -28,6 +29,10 @@ def argv(site: Site) -> tuple[str, ...]:
     return script("burn", _BURN, site.tools.nvidia_smi, *load)
 
 
+def is_burn(argv: tuple[str, ...]) -> bool:
+    return "rackcheck-burn" in argv
+
+
 @dataclass(frozen=True, slots=True)
 class GpuUnderLoad:
     hottest_c: float
@@ -37,18 +42,25 @@ class GpuUnderLoad:
 
 
 @dataclass(frozen=True, slots=True)
+class Result:
+    """One of DCGM's tests on one GPU, or on the tray."""
+
+    test: str
+    gpu: int | None
+    status: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class Burn:
     gpus: dict[int, GpuUnderLoad]
-    results: tuple[tuple[str, int | None, str, str], ...]
-    """DCGM's test, GPU, status and message; none for a site's own command."""
+    results: tuple[Result, ...]
+    """None for a site's own command."""
     problems: Problems = ()
 
     def stressed(self, gpu: int) -> bool:
         """Whether it passed one of the DCGM tests that draw power."""
-        return any(
-            test.lower().replace(" ", "_") in _STRESS_TESTS and own in (gpu, None) and status == "pass"
-            for test, own, status, _ in self.results
-        )
+        return any(each.test in _STRESS_TESTS and each.gpu == gpu and each.status == "pass" for each in self.results)
 
 
 def parse(text: str) -> Burn:
@@ -66,7 +78,12 @@ def parse(text: str) -> Burn:
     document = first_object(text)
     diagnostic = table(document, "DCGM Diagnostic") or table(document, "DCGM GPU Diagnostic")
     results = tuple(
-        (str(test.get("name")), _gpu(result), str(result.get("status")).lower(), _warning(result))
+        Result(
+            str(test.get("name")).lower().replace(" ", "_"),
+            _gpu(result),
+            str(result.get("status")).lower(),
+            _warning(result),
+        )
         for category in _tables(diagnostic.get("test_categories"))
         for test in _tables(category.get("tests"))
         for result in _tables(test.get("results"))

@@ -9,7 +9,7 @@ from harness.tools.script import as_root
 from harness.tools.text import Problems, unrecognised
 
 _XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9A-Fa-f:]++)[^)]{0,80}\): *(\d{1,4}),? *(.*)")
-_UPTIME = re.compile(r"^\[ {0,9}(\d{1,10}\.\d{1,9})\]", re.M)
+_UPTIME = re.compile(r"^[^\[\n]{0,200}+\[ {0,9}(\d{1,10}\.\d{1,9})\]", re.M)
 _APPLICATION = {13, 31, 43}
 _FATAL = {48, 62, 64, 74, 79, 95, 109, 119, 120, 140, 143, 150, 155, 158, 173}
 _NVLINK = {74, *range(144, 151), 155}
@@ -63,11 +63,11 @@ class KernelLog:
     xids: tuple[Xid, ...]
     problems: Problems = ()
     span: tuple[float, float] | None = None
-    """The first and last line's seconds since boot."""
+    """The seconds since boot that it covers."""
 
-    def leaves_gap_after(self, earlier: "KernelLog") -> bool:
-        """Whether the ring buffer has since dropped, or been cleared of, everything that `earlier` saw."""
-        return bool(self.span and earlier.span and self.span[0] > earlier.span[1])
+    def follows(self, earlier: "KernelLog") -> bool:
+        """Whether it takes in the end of `earlier`, so that nothing since can have been dropped or cleared."""
+        return bool(self.span and earlier.span and self.span[0] <= earlier.span[1] <= self.span[1])
 
     def summary(self) -> dict[str, object]:
         return {"xids": len(self.xids), "fatal": sum(xid.severity is Severity.FATAL for xid in self.xids)}
@@ -75,10 +75,10 @@ class KernelLog:
 
 def parse(text: str) -> KernelLog:
     """Reads `[ 8411.9] NVRM: Xid (PCI:0018:06:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 07 (0x0044e5c6 ...)`."""
-    # A booted kernel has always said something, so an empty log was cleared or could not be read.
-    if not text.strip() or text.startswith("dmesg:"):
+    times = [float(time) for time in _UPTIME.findall(text)]
+    # A booted kernel has always said something, so a log with no line of its own was cleared or could not be read.
+    if not times and "NVRM: " not in text:
         return KernelLog((), unrecognised(text, "the kernel log"))
     events = ((line, _XID.search(line)) for line in text.splitlines() if "Xid" in line)
     xids = tuple(Xid(line.strip(), xid[1].lower()[-10:], int(xid[2]), xid[3]) for line, xid in events if xid)
-    times = _UPTIME.findall(text)
-    return KernelLog(xids, span=(float(times[0]), float(times[-1])) if times else None)
+    return KernelLog(xids, span=(times[0], max(times)) if times else None)

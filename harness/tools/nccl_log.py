@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import takewhile
 
 from harness.tools.nccl_run import Rank, Row, Run
@@ -92,13 +93,13 @@ class _Reader:
         shapes = piece.encode(errors="replace").translate(None, b"0123456789").split(b"\n")
         if self.known_shapes.issuperset(shapes):
             return
-        for shape, line in zip(shapes, piece.split("\n"), strict=True):
+        for shape, line in zip(shapes, clean(piece).split("\n"), strict=True):
             if shape not in self.known_shapes:
-                self._read(clean(line))
+                self._read(line)
                 self._learn(shape)
 
     def _learn(self, shape: bytes) -> None:
-        if len(shape) > _MAX_SHAPE_BYTES or _ALWAYS_READ.search(clean(shape.decode())):
+        if len(shape) > _MAX_SHAPE_BYTES or _is_always_read(shape):
             return
         if b"via NET/Socket" in shape and self.socket_lines < _MAX_SOCKET_LINES:
             self.socket_lines += 1
@@ -119,7 +120,7 @@ class _Reader:
                 line = _before_debug(line, debug)
         bare = _PREFIXES.sub("", without_margin(line), count=1)
         # A web page that took the log for Markdown has dropped each leading `#`.
-        if any(self._read_comment(text.strip(" \t#")) for text in (line.partition("#")[2], bare)):
+        if ("#" in line and self._read_comment(line.partition("#")[2])) or self._read_comment(bare):
             return
         if start := _ROW_START.search(line):
             self.close_row()
@@ -132,7 +133,9 @@ class _Reader:
         elif self.open_row and len(cells := _cells(bare)) >= _HALF:
             self._extend_row(cells)
 
-    def _read_comment(self, comment: str) -> bool:
+    def _read_comment(self, text: str) -> bool:
+        if not (comment := text.strip(" \t#"))[:1].isalpha():
+            return False
         if rank := _RANK.match(comment):
             self._restart_if(self.run.footer is not None)
             self.run.add_rank(int(rank[1]), Rank(rank[3], int(rank[4]), int(rank[2] or 0), rank[5].strip()))
@@ -201,6 +204,11 @@ class _Reader:
         if self.open_row:
             self.run.broken_rows += 1
             self.open_row = None
+
+
+@lru_cache(maxsize=4096)
+def _is_always_read(shape: bytes) -> bool:
+    return bool(_ALWAYS_READ.search(clean(shape.decode())))
 
 
 def _cells(text: str) -> list[str]:

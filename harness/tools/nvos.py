@@ -121,6 +121,11 @@ def parse_firmware(text: str) -> Shown[dict[str, str]]:
     return _parse(text, "platform firmware", read, {})
 
 
+def parse_serial(text: str) -> Shown[str]:
+    """`{"product-name": "N5110_LD", "serial-number": "MT2416X00000"}`."""
+    return _parse(text, "platform", lambda shown: _word(shown.get("serial-number")).upper() or None, "")
+
+
 def _parse(text: str, what: str, read: Callable[[dict[str, Any]], T | None], nothing: T) -> Shown[T]:
     shown = first_object(text)
     if shown is None:

@@ -264,5 +264,5 @@ SPOILERS = {
 def test_no_reading_passes_on_output_that_says_too_little(spoiler):
     found = judged(READING, "^(?!slurm)", SPOILERS[spoiler])
     unmet = {f.check for f in found if not f.status.good}
-    # Any text is a kernel log, and half of one is a shorter one.
-    assert set(READING) - unmet <= ({"inventory.xids"} if spoiler in ("half", "another format") else set())
+    # Half of a kernel log is a shorter one. Only a later reading is held against an earlier.
+    assert set(READING) - unmet <= ({"inventory.xids"} if spoiler == "half" else set())

@@ -1,8 +1,14 @@
 """Hours count toward the soak only if the rack was really loaded, and held up."""
 
+import tracemalloc
+
 import pytest
 
-from tests.support.tampering import judged, scaled, swap
+from harness.campaign.judge import Contents, judge
+from harness.checks.evidence import Evidence
+from harness.sim.sites import simulated_site
+from tests.support.simulation import collect, plan_for
+from tests.support.tampering import ALWAYS, judged, scaled, swap
 
 
 @pytest.mark.parametrize(
@@ -21,6 +27,26 @@ def test_collectives_that_are_slow_throughout_the_soak_fail():
     assert "fail" in {finding.status for finding in judged("soak.load", r"soak-\d+-all", scaled(0.5))}
 
 
-def test_a_kernel_log_that_wrapped_cannot_show_that_there_was_no_xid():
-    [finding] = judged(("soak.load", "soak.xids"), "kernel-log-after", swap(r"^\[ *", "[99999"), "r01-t03")
+@pytest.mark.parametrize(
+    "edit",
+    [swap(r"^\[ *", "[99999"), swap(r"^.*NVRM.*\n", ""), swap(r"^\[.*?\] ", "")],
+    ids=["wrapped", "cut short", "no times"],
+)
+def test_a_kernel_log_that_does_not_follow_the_last_cannot_show_that_there_was_no_xid(edit):
+    [finding] = judged(("soak.load", "soak.xids"), "kernel-log-after", edit, "r01-t03")
     assert (finding.status, finding.where, "wrapped" in finding.message) == ("error", "r01-t03", True)
+
+
+def test_a_long_soak_keeps_little_of_each_cycle():
+    def kept(hours):
+        plan = plan_for(simulated_site(1).replace("seed", f"soak_hours = {hours}\nseed"), (*ALWAYS, "soak.load"))
+        collected = collect(plan).evidence
+        evidence = Evidence(collected.source, collected.records.values(), collected.visits)
+        tracemalloc.start()
+        [trace] = judge(Contents(plan, evidence)).soak
+        size, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return size, len(trace.points)
+
+    (short, few), (long, many) = kept(1), kept(4)
+    assert (long - short) / (many - few) < 10_000

@@ -58,6 +58,7 @@ _COMMANDS = {
     "health": (nvos.parse_health, nvos.argv("system", "health"), _SWITCH),
     "partitions": (nvos.parse_partitions, nvos.argv("sdn", "partition"), _SWITCH),
     "ports": (nvos.parse_ports, nvos.argv("interface"), _SWITCH),
+    "serial": (nvos.parse_serial, nvos.argv("platform"), _SWITCH),
     "firmware": (nvos.parse_firmware, nvos.argv("platform", "firmware"), _SWITCH),
 }
 PARSERS = {name: parse for name, (parse, _, _) in _COMMANDS.items()} | {"ibstat": ibstat.parse, "job": slurm.parse_job}

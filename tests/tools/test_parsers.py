@@ -327,7 +327,10 @@ def test_every_result_of_dcgmi_is_walked():
         {"entity_id": 2, "status": "Fail", "warnings": [{"warning": "too hot"}]},
     ]
     text = json.dumps({"DCGM Diagnostic": {"test_categories": [{"tests": [{"name": "memory", "results": results}]}]}})
-    assert burn.parse(text).results == (("memory", 0, "pass", ""), ("memory", 2, "fail", "too hot"))
+    assert burn.parse(text).results == (
+        burn.Result("memory", 0, "pass", ""),
+        burn.Result("memory", 2, "fail", "too hot"),
+    )
 
 
 @pytest.mark.parametrize(

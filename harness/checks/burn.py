@@ -1,0 +1,88 @@
+"""One compute and memory burn on each tray of a domain, and what its samples show."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from harness.checks.evidence import Parsed
+from harness.checks.limits import at_least
+from harness.checks.readings import cause_of
+from harness.checks.run import Run
+from harness.model.finding import Finding, Status
+from harness.model.plan import Domain
+from harness.model.step import Command, Ending, Record, Via
+from harness.tools import burn
+
+_LIMIT_S = 3 * 3600
+_TYPICAL_S = 1200
+
+
+@dataclass(frozen=True, slots=True)
+class Burned:
+    faults: tuple[Finding, ...]
+    throttled: tuple[Finding, ...]
+    loaded_s: float
+    """As far as every GPU was sampled. A burn with a fault counts for nothing."""
+    hottest_c: dict[str, float]
+    """By GPU."""
+    power_kw: float
+
+
+def launch(run: Run, domain: Domain, cycle: int) -> Burned:
+    command = Command(burn.argv(run.plan.site), _LIMIT_S, _TYPICAL_S, run.plan.site.env)
+    record = run.need(f"{domain.name}/soak-{cycle}-burn", Via.LOAD, domain.trays, command)
+    if record is None:
+        return Burned(faults=(run.skipped(domain.name),), throttled=(), loaded_s=0, hottest_c={}, power_kw=0)
+    return run.assess(record, lambda: _assess(run, record))
+
+
+def failures_in(run: Run, record: Record) -> list[Finding]:
+    """What a step showed before it was cut short, if it was a burn."""
+    if not burn.is_burn(record.step.command.argv):
+        return []
+    burned = _assess(run, record)
+    return [finding for finding in (*burned.faults, *burned.throttled) if finding.status is Status.FAIL]
+
+
+def _assess(run: Run, record: Record) -> Burned:
+    outputs = run.evidence.parsed(record, burn.parse)
+    gpus = {
+        sys.intern(f"{tray}/gpu{index}"): gpu
+        for tray, parsed in outputs.items()
+        for index, gpu in parsed.value.gpus.items()
+    }
+    faults = tuple(fault for tray, parsed in outputs.items() for fault in _faults(run, tray, parsed))
+    return Burned(
+        faults,
+        throttled=tuple(
+            Finding(Status.FAIL, where, f"it throttled: {' and '.join(sorted(gpu.slowdowns))}", cause="thermal")
+            for where, gpu in gpus.items()
+            if gpu.slowdowns
+        ),
+        loaded_s=0 if faults else min(record.seconds, burn.SAMPLE_SECONDS * min(gpu.samples for gpu in gpus.values())),
+        hottest_c={where: gpu.hottest_c for where, gpu in gpus.items()},
+        power_kw=round(sum(gpu.peak_w for gpu in gpus.values()) / 1000, 1),
+    )
+
+
+def _faults(run: Run, tray: str, parsed: Parsed[burn.Burn]) -> Iterator[Finding]:
+    output, gpus, ending = parsed.value, run.plan.criteria.hardware.gpus_per_tray, parsed.exit.ending
+    if failed := [result for result in output.results if result.status == "fail"]:
+        for result in failed:
+            # Its software test checks the set-up, such as persistence mode.
+            status, cause = (Status.ERROR, "not-measured") if result.test == "software" else (Status.FAIL, "burn")
+            where = tray if result.gpu is None else f"{tray}/gpu{result.gpu}"
+            yield Finding(status, where, f"dcgmi diag failed its {result.test} test: {result.message}", cause=cause)
+    elif trouble := parsed.trouble or (output.problems and output.problems[0].message):
+        cause = "burn" if ending is Ending.EXITED else cause_of(parsed.exit)
+        yield Finding(Status.ERROR, tray, f"the burn: {trouble}", cause="interrupted" if ending.is_retried else cause)
+    elif not run.plan.site.tools.burn and not all(map(output.stressed, range(gpus))):
+        message = "dcgmi diag ran no stress test on some GPU; skipped is not passed"
+        yield Finding(Status.ERROR, tray, message, cause="not-measured")
+    elif sorted(output.gpus) != list(range(gpus)):
+        yield Finding(Status.ERROR, tray, f"the burn sampled {len(output.gpus)} of {gpus} GPUs", cause="not-measured")
+    else:
+        peak_w = min(gpu.peak_w for gpu in output.gpus.values())
+        finding = at_least(peak_w, run.plan.limit("soak.power"), tray, "a GPU's highest power in the burn")
+        if finding.status is Status.FAIL:
+            yield replace(finding, status=Status.ERROR, cause="not-measured")
