@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from harness.campaign import nightly
@@ -12,11 +11,12 @@ from harness.campaign.loose import judge_loose
 from harness.campaign.redo import redo_after
 from harness.campaign.verdict import fabric_verdict, score, verdict_of, waived_unmeasured, worst
 from harness.campaign.walk import Walk
-from harness.checks.catalogue import CHECKS
+from harness.checks.catalogue import CHECKS, is_named
 from harness.checks.evidence import Evidence
+from harness.checks.run import NOT_IMPORTED, Redo
 from harness.checks.units import covered_units
 from harness.model import hosts
-from harness.model.exhibits import Asset, Cable, Counts, Figure, LinkMap, Matrix, SoakTrace, Untested
+from harness.model.exhibits import LEFT_OUT, Asset, Cable, Counts, Figure, LinkMap, Matrix, SoakTrace, Untested
 from harness.model.finding import Basis, DataPath, Diagnosis, FaultKind, Finding, Phase, Status, host_of
 from harness.model.plan import Plan
 from harness.model.results import FabricResult, RackResult, Results, Retest, StepResult
@@ -66,7 +66,7 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
 
     diagnoses = diagnose(plan, findings, exhibits(Asset))
     racks = {rack: _rack(plan, rack, by_rack, diagnoses) for rack in plan.scope.racks}
-    redo, covers = walk.run.redo, _covers(walk, parent)
+    covers = _covers(walk, parent)
     results = Results(
         verdict=verdict_of(plan, findings),
         simulated=plan.simulated,
@@ -90,14 +90,7 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
         not_tested=_not_tested(plan, findings, exhibits(Untested)),
         waivers=plan.waivers,
         findings=tuple(findings),
-        retest=Retest(
-            parent.run,
-            parent.diagnoses,
-            tuple(redo.repairs),
-            {name: tuple(p for p in Phase if p in own) for name, own in redo.phases.items()},
-        )
-        if parent and redo
-        else None,
+        retest=_retest(parent, walk.run.redo) if parent and walk.run.redo else None,
         changes=nightly.changes(plan, findings, diagnoses, exhibits(Figure), racks) if walk.run.nightly else None,
         figures=exhibits(Figure),
         matrices=exhibits(Matrix),
@@ -110,6 +103,11 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
         steps=tuple(_step(plan, record) for record in records),
     )
     return results, walk
+
+
+def _retest(parent: Results, redo: Redo) -> Retest:
+    redone = {name: tuple(phase for phase in Phase if phase in own) for name, own in redo.phases.items()}
+    return Retest(parent.run, parent.diagnoses, tuple(redo.repairs), redone)
 
 
 def _covers(walk: Walk, parent: Results | None) -> tuple[str, ...]:
@@ -161,32 +159,23 @@ def _rack(plan: Plan, name: str, by_rack: dict[str, list[Finding]], diagnoses: S
 
 def _not_tested(plan: Plan, findings: Sequence[Finding], exhibits: Iterable[Untested]) -> tuple[Untested, ...]:
     left_out = [
-        Untested(pattern, f"left out by the site: {reason}")
+        Untested(pattern, f"{LEFT_OUT}: {reason}")
         for pattern, reason in plan.site.skip.items()
         if any(is_named(name, pattern) and check.phase in plan.scope.phases for name, check in CHECKS.items())
     ]
     if other := [phase for phase in Phase if phase not in plan.scope.phases]:
         left_out.append(Untested(", ".join(other), "not among the phases of this run"))
     skipped: dict[tuple[str, tuple[str, ...]], dict[str, None]] = defaultdict(dict)
-    for finding in findings:
-        if finding.status is Status.SKIPPED:
-            reason = "nothing was imported for it" if "nothing was imported" in finding.message else finding.message
-            skipped[reason, finding.racks or ()][finding.phase if len(finding.racks or ()) else finding.check] = None
+    for finding in (finding for finding in findings if finding.status is Status.SKIPPED):
+        reason = NOT_IMPORTED if NOT_IMPORTED in finding.message else finding.message
+        skipped[reason, finding.racks or ()][finding.phase if finding.racks else finding.check] = None
+    gaps = [
+        Untested("some of " * bool(racks) + ", ".join(what), reason, racks) for (reason, racks), what in skipped.items()
+    ]
     merged: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for item in (
-        *(
-            Untested(f"some of {', '.join(what)}" if racks else ", ".join(what), reason, racks)
-            for (reason, racks), what in skipped.items()
-        ),
-        *exhibits,
-    ):
+    for item in (*gaps, *exhibits):
         merged[item.what, item.reason] |= dict.fromkeys(item.racks)
     return (*left_out, *(Untested(what, reason, tuple(racks)) for (what, reason), racks in merged.items()))
-
-
-def is_named(check: str, pattern: str) -> bool:
-    """A site's [skip] names a check, a phase, or checks by a pattern."""
-    return fnmatchcase(check, pattern.lower()) or CHECKS[check].phase == pattern.lower()
 
 
 def _step(plan: Plan, record: Record) -> StepResult:

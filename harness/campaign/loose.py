@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from harness.campaign.stamping import stamp
 from harness.campaign.walk import Piece, Walk
 from harness.checks import burn, imported
 from harness.checks.catalogue import CHECKS
@@ -52,7 +53,7 @@ def judge_loose(walk: Walk) -> None:
 
 
 def _keep(walk: Walk, record: Record, index: int, check: str, findings: list[Finding], exhibits: list[Exhibit]) -> None:
-    stamped = [replace(finding, evidence=record.files) for finding in walk.stamp(CHECKS[check], findings)]
+    stamped = [replace(finding, evidence=record.files) for finding in stamp(walk.run, CHECKS[check], findings)]
     walk.keep(Piece(f"{record.step.key} {index}", None, tuple(stamped), tuple(exhibits)))
 
 

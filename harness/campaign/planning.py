@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
 
-from harness.campaign.judge import is_named
 from harness.campaign.walk import Walk
-from harness.checks.catalogue import CHECKS
+from harness.checks.catalogue import CHECKS, is_named
 from harness.checks.evidence import Evidence
 from harness.model import hosts
 from harness.model.criteria import Criteria

@@ -4,6 +4,7 @@ from harness.checks.catalogue import CHECKS
 from harness.checks.check import Needs
 from harness.checks.repairs import disturb
 from harness.checks.run import Redo
+from harness.checks.units import HELD_BACK
 from harness.model.finding import Finding, Phase, Status
 from harness.model.plan import Plan
 from harness.model.results import Results
@@ -12,7 +13,7 @@ from harness.model.results import Results
 def voided(plan: Plan, finding: Finding) -> list[tuple[str, Phase]]:
     """The domains that must be loaded again in the phase of a bad finding."""
     # The fabric's own tests run again with the racks that held them back, if there are any.
-    held_back = finding.status is Status.SKIPPED and "not every rack" in finding.message
+    held_back = finding.status is Status.SKIPPED and finding.message.startswith(HELD_BACK)
     if CHECKS[finding.check].needs is Needs.READING:
         return []
     return [
@@ -30,6 +31,7 @@ def redo_after(plan: Plan, parent: Plan, before: Results) -> Redo:
     for name, phase in (
         *(each for finding in before.findings if not finding.status.good for each in voided(plan, finding)),
         *((name, check.phase) for check in newly_due if check.needs is not Needs.READING for name in names),
+        *((own.name, Phase.SCALE_OUT) for own in plan.domains if own.unit != parent.domain_of[own.racks[0]].unit),
         *plan.scope.failed_since,
     ):
         redo.phases[name].add(phase)

@@ -1,16 +1,16 @@
-"""Waiving, signing and verifying a run or a site certificate."""
+"""Signing and verifying a run or a site certificate."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
-from harness.campaign import runs, site_status
+from harness.campaign import certificate, runs
 from harness.model import hosts
-from harness.model.errors import InputError, suggest
-from harness.model.finding import Finding, Status, Verdict, is_within
+from harness.model.errors import InputError
+from harness.model.finding import Verdict
 from harness.model.plan import Waiver
 from harness.model.results import Results
 from harness.model.signoff import Signer, Statement
@@ -18,72 +18,6 @@ from harness.model.site_status import SiteStatus
 from harness.report import page, site_page
 from harness.store import files, seal
 from harness.store.run_folder import RunFolder, exclusive
-
-_NO_OUTPUT = (
-    "unreachable",
-    "switch-unreachable",
-    "interrupted",
-    "damaged-evidence",
-    "slurm",
-    "slurm-node",
-    "tool-missing",
-    "short-rack",
-)
-
-
-def waive(
-    folder: RunFolder, part: str, check: str | None, reason: str, approver: str, expires: date, errors_read: bool
-) -> Waiver:
-    """Covers the findings of a part as they now stand. A later, different finding there is not covered."""
-    folder.refuse_if_sealed("rackcheck score makes a new run, in which it can be waived")
-    if not reason.strip() or not approver.strip():
-        raise InputError("a waiver needs a --reason and an --approver")
-    now, results = datetime.now(UTC).replace(microsecond=0), runs.judge_folder(folder)
-    if expires < now.date():
-        raise InputError(f"--expires: {expires} has already passed; give a later date")
-    folded = {index for item in results.diagnoses if item.part == part for index in item.findings}
-    there = [
-        f
-        for index, f in enumerate(results.findings)
-        if (index in folded or is_within(f.where, part)) and check in (None, f.check)
-    ]
-    bad = [finding for finding in there if not finding.status.good]
-    if carried := [finding for finding in bad if finding.carried]:
-        raise InputError(f"{carried[0].check} of {part} was carried from the parent run; retest it")
-    errors = [f for f in bad if f.status is Status.ERROR and f.evidence and f.cause not in _NO_OUTPUT]
-    covered = [finding for finding in bad if finding.status is Status.FAIL] + (errors if errors_read else [])
-    if not covered:
-        raise InputError(_why_not(folder, results, part, check, bad, errors))
-    waiver = Waiver(
-        part,
-        check,
-        reason.strip(),
-        approver.strip(),
-        expires,
-        now,
-        tuple((f.check, f.where, f.message) for f in covered),
-    )
-    folder.write_waivers((*results.waivers, waiver))
-    return waiver
-
-
-def _why_not(
-    folder: RunFolder, results: Results, part: str, check: str | None, bad: list[Finding], errors: list[Finding]
-) -> str:
-    if errors:
-        return (
-            f"{part} has only errors; have the approver read {folder.path / errors[0].evidence[0]}, "
-            "then add --output-read"
-        )
-    if bad:
-        return (
-            f"{bad[0].check} of {part} is {bad[0].status}: it was not measured, "
-            "and a waiver cannot make it count as tested"
-        )
-    parts = [item.part for item in results.diagnoses if not item.status.good]
-    return f"nothing of {part}{f' in {check}' if check else ''} needs a waiver" + (
-        f"; {suggest(part, parts)}" if parts else ""
-    )
 
 
 @dataclass(frozen=True)
@@ -103,11 +37,11 @@ class _Subject:
 
 
 def _subject(path: Path) -> _Subject:
-    if (path / site_status.CERTIFICATE).is_file():
-        status = files.read_json(path / site_status.CERTIFICATE, SiteStatus)
+    if (path / certificate.FILE).is_file():
+        status = files.read_json(path / certificate.FILE, SiteStatus)
 
         def differences() -> list[str]:
-            again = site_status.roll_up_again(path)
+            again = certificate.roll_up_again(path)
             return (
                 []
                 if again.verdict is status.verdict
@@ -172,8 +106,8 @@ def sign(path: Path, key: Path, identity: str, role: str, accept_provisional: bo
     subject, now = _subject(path), datetime.now(UTC).replace(microsecond=0)
     with exclusive(path / "site.toml", f"{path}: another rackcheck is working on it; wait for it"):
         sealed = (path / seal.SUMS).exists()
-        if sealed and (faults := seal.tampering(path, None)):
-            raise InputError(f"{path}: it has changed since it was sealed ({faults[0]}); restore it from a copy")
+        if sealed:
+            seal.refuse_if_changed(path)
         if differences := subject.differences():
             raise InputError(
                 f"{path}: its results are not those of its evidence ({differences[0]}); run rackcheck score, "
@@ -229,7 +163,7 @@ class Verification:
 
 def verify(path: Path, allowed_signers: Path) -> Verification:
     if not path.is_dir() or not any(
-        (path / name).exists() for name in (seal.SUMS, seal.SIGNOFF, "plan.json", site_status.CERTIFICATE)
+        (path / name).exists() for name in (seal.SUMS, seal.SIGNOFF, "plan.json", certificate.FILE)
     ):
         raise InputError(f"{path}: not a run folder or a certificate")
     if not allowed_signers.is_file():
@@ -245,7 +179,7 @@ def verify(path: Path, allowed_signers: Path) -> Verification:
         or (each.signer.acceptance and not each.verdict.is_acceptance)
     ]
     differences = subject.differences()
-    for run in site_status.certified_runs(path):
+    for run in certificate.runs_in(path):
         inner = verify(run.path, allowed_signers)
         tampering += [f"runs/{run.path.name}/{fault}" for fault in inner.tampering]
         differences += [f"runs/{run.path.name}: {difference}" for difference in inner.differences]

@@ -1,30 +1,24 @@
-"""Rolls a site's runs into its status, and into the certificate once nothing is in the way."""
+"""Rolls a site's runs into its status: where each rack stands, and what is in the certificate's way."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from statistics import median
+from dataclasses import dataclass, replace
 
-from harness.checks import again
+from harness.campaign.site_consistency import compare_all
 from harness.model import hosts
 from harness.model.criteria import Criteria
-from harness.model.errors import InputError
-from harness.model.exhibits import Figure
-from harness.model.finding import Finding, Phase, Status, Verdict
+from harness.model.earlier import OpenItem
+from harness.model.exhibits import LEFT_OUT
+from harness.model.finding import Phase, Status, Verdict, host_of
 from harness.model.plan import Profile, domains_of
-from harness.model.results import Results
+from harness.model.results import FabricResult, Results
 from harness.model.signoff import Signer
 from harness.model.site import FABRIC, Rack, Site
 from harness.model.site_status import SiteStatus, Stage, Standing
-from harness.store import files, seal, settings
+from harness.store import seal
 from harness.store.history import History
-from harness.store.run_folder import RunFolder, refuse_if_used
+from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
-
-CERTIFICATE = "certificate.json"
 
 
 @dataclass(frozen=True)
@@ -34,88 +28,127 @@ class Past:
     site: Site
     """As it was then."""
 
-    @property
-    def can_accept(self) -> bool:
-        return self.results.profile is Profile.ACCEPTANCE and set(self.results.phases) == set(Phase)
-
-
-def _past(folder: RunFolder) -> Past:
-    return Past(folder.results(), seal.signers(folder.path), folder.site())
+    @classmethod
+    def of(cls, folder: RunFolder) -> "Past":
+        return cls(folder.results(), seal.signers(folder.path), folder.site())
 
 
 def status_of(site: SiteFile) -> SiteStatus:
     history = History(site)
-    runs = [entry.run for entry in history.runs() if entry.profile not in ("import", Profile.NIGHTLY)]
-    return roll_up(site.site, site.criteria, [_past(history.open(run)) for run in runs])
+    nights = _telling_nights(history)
+    runs = [
+        nights.get(entry.run) or Past.of(history.open(entry.run))
+        for entry in history.runs()
+        if entry.run in nights or entry.profile not in ("import", Profile.NIGHTLY)
+    ]
+    return roll_up(site.site, site.criteria, runs)
+
+
+def _telling_nights(history: History) -> dict[str, Past]:
+    """The last night, and the last to reject each rack, or the fabric, that still has an open item."""
+    nights = [entry for entry in history.runs() if entry.profile == Profile.NIGHTLY]
+    if not nights or not (changes := history.digest(nights[-1].run).changes):
+        return {}
+    items = (*changes.new, *changes.still_open)
+    last_to_reject = {
+        rack: entry.run
+        for entry in nights
+        for rack, verdict in (entry.racks | {FABRIC: entry.verdict}).items()
+        if verdict is Verdict.REJECTED
+    }
+    runs = {last_to_reject.get(rack) for item in items for rack in item.racks or (FABRIC,)}
+    return {run: _less_fixed(Past.of(history.open(run)), items) for run in filter(None, {*runs, nights[-1].run})}
+
+
+def _less_fixed(night: Past, items: Sequence[OpenItem]) -> Past:
+    """A night rejects a rack only until a later one finds the fault fixed."""
+    results, still_open = night.results, {(item.part, item.cause) for item in items}
+    left = tuple(item for item in results.diagnoses if (item.part, item.cause) in still_open)
+    failed = {rack for item in left if item.status is Status.FAIL for rack in item.racks or (FABRIC,)}
+    racks = {
+        name: rack if name in failed else replace(rack, verdict=Verdict.PASSED) for name, rack in results.racks.items()
+    }
+    fabric = results.fabric if FABRIC in failed else FabricResult(None, ())
+    return replace(night, results=replace(results, racks=racks, fabric=fabric, diagnoses=left))
 
 
 def roll_up(site: Site, criteria: Criteria, runs: Sequence[Past]) -> SiteStatus:
     """`runs` are oldest first: a later one takes the place of an earlier, for better or worse."""
+    results = {run.results.run: run.results for run in runs}
     racks = [_rack(rack, runs) for rack in site.racks]
-    units = list(dict.fromkeys(rack.unit for rack in site.racks))
-    fabrics = (
-        [_fabric(site, name, runs) for name in dict.fromkeys((*units, FABRIC))] if len(domains_of(site)) > 1 else []
-    )
-    used = {
-        run.results.run: run.results for run in runs if any(each.run == run.results.run for each in (*racks, *fabrics))
-    }
     accepted = {
-        each.name: used[each.run] for each in racks if each.run and each.stage in (Stage.ACCEPTED, Stage.SIGNED)
+        each.name: results[each.run] for each in racks if each.run and each.stage in (Stage.ACCEPTED, Stage.SIGNED)
     }
-    consistency = tuple(_consistency(criteria, accepted))
-    slow: dict[str, Finding] = {}
-    for finding in (finding for finding in consistency if finding.status is Status.FAIL):
-        slow.setdefault(finding.where, finding)
-    behind = defaultdict(list)
-    for each in racks:
-        behind[each.stage].append(each.name)
-    obstacles = [f"{where}: {finding.message}" for where, finding in slow.items()]
-    obstacles += [
-        f"{hosts.fold(names)}: {stage}, not signed" for stage, names in behind.items() if stage is not Stage.SIGNED
-    ]
-    # The site's own run covers every unit.
-    obstacles += [
-        f"the fabric of the whole site: {each.stage}, not signed"
-        for each in fabrics[-1:]
-        if each.stage is not Stage.SIGNED
-    ]
-    obstacles += [
-        f"the fabric of {each.name}: {each.stage}"
-        for each in fabrics[:-1]
-        if each.stage in (Stage.REJECTED, Stage.INCOMPLETE)
-    ]
-    obstacles += [
-        f"{run} was judged by other criteria than the site's; re-score and sign it"
-        for run, own in used.items()
-        if own.criteria_digest != criteria.digest
-    ]
-    waivers = tuple(dict.fromkeys(waiver for own in used.values() for waiver in own.waivers))
+    replaced = {rack: parts for rack, own in accepted.items() if (parts := _replaced(rack, own, runs))}
+    racks = [replace(each, stage=Stage.INCOMPLETE) if each.name in replaced else each for each in racks]
+    names = dict.fromkeys((*(rack.unit for rack in site.racks), FABRIC)) if len(domains_of(site)) > 1 else {}
+    fabrics = [_fabric(site, name, runs) for name in names]
+    used = list({each.run: results[each.run] for each in (*racks, *fabrics) if each.run}.values())
+    consistency = tuple(compare_all(criteria, accepted))
+    slow = {finding.where: finding for finding in reversed(consistency) if finding.status is Status.FAIL}
+    obstacles = (
+        *(f"{where}: {finding.message}" for where, finding in sorted(slow.items())),
+        *(
+            f"{rack}: {', '.join(parts)} changed after its acceptance; retest {accepted[rack].run}"
+            for rack, parts in replaced.items()
+        ),
+        *_unsigned(racks, fabrics),
+        *(
+            f"{own.run} was judged by other criteria than the site's; re-score and sign it"
+            for own in used
+            if own.criteria_digest != criteria.digest
+        ),
+    )
+    waivers = tuple(dict.fromkeys(waiver for own in used for waiver in own.waivers))
     if slow or any(each.stage is Stage.REJECTED for each in (*racks, *fabrics)):
         verdict = Verdict.REJECTED
+    elif obstacles:
+        verdict = Verdict.INCOMPLETE
     else:
-        verdict = Verdict.INCOMPLETE if obstacles else Verdict.ACCEPTED_WITH_WAIVERS if waivers else Verdict.ACCEPTED
-    left_out = dict.fromkeys(
-        f"{each.what}: {each.reason}" for own in used.values() for each in own.not_tested if "left out" in each.reason
-    )
-    provisional = tuple(sorted({name for own in used.values() for name in own.provisional}))
+        verdict = Verdict.ACCEPTED_WITH_WAIVERS if waivers else Verdict.ACCEPTED
+    left_out = (each for own in used for each in own.not_tested if each.reason.startswith(LEFT_OUT))
     return SiteStatus(
-        site.name,
-        site.generation,
-        site.simulator is not None,
-        verdict,
-        criteria.digest,
-        tuple(racks),
-        tuple(fabrics),
-        consistency,
-        tuple(obstacles),
-        provisional,
-        waivers,
-        tuple(left_out),
+        site=site.name,
+        generation=site.generation,
+        simulated=site.simulator is not None,
+        verdict=verdict,
+        criteria_digest=criteria.digest,
+        racks=tuple(racks),
+        fabrics=tuple(fabrics),
+        consistency=consistency,
+        obstacles=obstacles,
+        provisional=tuple(sorted({name for own in used for name in own.provisional})),
+        waivers=waivers,
+        not_tested=tuple(dict.fromkeys(f"{each.what}: {each.reason}" for each in left_out)),
     )
+
+
+def _unsigned(racks: Sequence[Standing], fabrics: Sequence[Standing]) -> Iterator[str]:
+    behind = defaultdict(list)
+    for each in (each for each in racks if each.stage is not Stage.SIGNED):
+        behind[each.stage].append(each.name)
+    yield from (f"{hosts.fold(names)}: {stage}, not signed" for stage, names in behind.items())
+    for each in fabrics:
+        if each.name == FABRIC and each.stage is not Stage.SIGNED:
+            yield f"the fabric of the whole site: {each.stage}, not signed"
+        # The site's own run covers every unit, so a unit needs no signature.
+        elif each.stage in (Stage.REJECTED, Stage.INCOMPLETE):
+            yield f"the fabric of {each.name}: {each.stage}"
+
+
+def _replaced(rack: str, accepted: Results, runs: Sequence[Past]) -> list[str]:
+    """The trays and switch trays in which a later run last saw another serial. An acceptance is of the parts it saw."""
+    inside = {*accepted.racks[rack].trays, *accepted.racks[rack].switch_trays}
+    later = (run.results for run in runs if rack in run.results.racks and run.results.started > accepted.started)
+    now = {asset.where: asset.serial for results in later for asset in results.assets if asset.serial}
+    changed = (asset.where for asset in accepted.assets if now.get(asset.where, asset.serial) != asset.serial)
+    return sorted(inside.intersection(map(host_of, changed)))
 
 
 def _stage(verdict: Verdict, signed: bool) -> Stage:
-    return Stage(verdict.value) if verdict.exit_code else Stage.SIGNED if signed else Stage.ACCEPTED
+    if verdict.exit_code:
+        return Stage(verdict.value)
+    return Stage.SIGNED if signed else Stage.ACCEPTED
 
 
 def _rack(rack: Rack, runs: Sequence[Past]) -> Standing:
@@ -124,12 +157,12 @@ def _rack(rack: Rack, runs: Sequence[Past]) -> Standing:
     if rack.planned or not own:
         return Standing(rack.name, rack.unit, Stage.PLANNED if rack.planned else Stage.UNTESTED)
     # Any later run can take an acceptance away; only a whole acceptance run can give one.
-    telling = [run for run in own if run.can_accept or run.results.racks[rack.name].verdict is Verdict.REJECTED]
+    telling = [run for run in own if run.results.can_accept or run.results.racks[rack.name].verdict is Verdict.REJECTED]
     run = (telling or own)[-1]
     results, result = run.results, run.results.racks[rack.name]
     stage = (
         _stage(result.verdict, any(signer.acceptance for signer in run.signers))
-        if any(each.can_accept for each in own)
+        if any(each.results.can_accept for each in own)
         else Stage.BRING_UP
     )
     items = tuple(
@@ -167,83 +200,8 @@ def _fabric(site: Site, name: str, runs: Sequence[Past]) -> Standing:
         return Standing(name, name, Stage.UNTESTED)
     results, signers = own[-1].results, own[-1].signers
     # Pairs of racks are tests of the fabric too, so the racks must have passed in that run as well.
-    verdict = (
-        results.fabric.verdict
-        if results.fabric.verdict is Verdict.REJECTED
-        else Verdict.INCOMPLETE
-        if results.verdict.exit_code
-        else results.verdict
-    )
+    verdict = Verdict.INCOMPLETE if results.verdict.exit_code else results.verdict
+    if results.fabric.verdict is Verdict.REJECTED:
+        verdict = Verdict.REJECTED
     items = tuple(item for item in results.diagnoses if not item.racks and not item.status.good)
     return Standing(name, name, _stage(verdict, bool(signers)), results.run, results.ended, items, signers)
-
-
-def _consistency(criteria: Criteria, accepted: dict[str, Results]) -> Iterator[Finding]:
-    """Each domain against all others, from the stored measurements, so that the first delivery at last has peers."""
-    groups: dict[tuple[str, str], dict[str, Figure]] = defaultdict(dict)
-    for rack, results in accepted.items():
-        for figure in (figure for figure in results.figures if figure.where == results.racks[rack].domain):
-            groups[figure.name, figure.setup][figure.where] = figure
-    limit = criteria.limits["consistency.rack"]
-    waived = [
-        finding
-        for results in {results.run: results for results in accepted.values()}.values()
-        for finding in results.findings
-        if finding.status is Status.WAIVED
-    ]
-    several = len({results.racks[rack].domain for rack, results in accepted.items()}) > 1
-    for group in (list(group.values()) for group in groups.values() if several):
-        noise = again.noise_of(criteria, group)
-        for figure in group:
-            about = partial(
-                Finding,
-                where=figure.where,
-                racks=figure.racks,
-                check=figure.name,
-                phase=Phase(figure.name.partition(".")[0]),
-            )
-            others = [other for other in group if other is not figure]
-            if not others:
-                yield about(Status.WARN, message=f"{figure.name} has no peer that was measured with the same settings")
-                continue
-            alike = [other for other in others if other.software == figure.software]
-            decisive = len(alike) + 1 >= criteria.method.racks_to_compare
-            peers = alike if decisive else others
-            gap = again.percent_below(figure.value, median(peer.value for peer in peers))
-            edge = again.threshold(
-                criteria, limit.fail, noise, len(figure.samples), sum(len(peer.samples) for peer in peers)
-            )
-            status = Status.PASS if gap <= edge else Status.FAIL if decisive else Status.WARN
-            message = f"{figure.name} is {abs(gap):.1f}% {'below' if gap > 0 else 'above'} {len(peers)} peers"
-            message += "" if peers == alike else ", not all on the same software"
-            excused = any(
-                f.where == figure.where and (f.check == figure.name or f.message.startswith(f"{figure.name} "))
-                for f in waived
-            )
-            status = Status.WAIVED if excused and status is Status.FAIL else status
-            yield about(status, message=message, value=gap, limit=edge, unit="%", basis=limit.basis)
-
-
-def write_certificate(site: SiteFile, status: SiteStatus, folder: Path) -> None:
-    """With a copy of each signed run, so that it can be verified anywhere. The caller adds the page."""
-    history = History(site)
-    sources = {each.run: history.open(each.run).path for each in (*status.racks, *status.fabrics) if each.run}
-    for path in sources.values():
-        if faults := seal.tampering(path, None):
-            raise InputError(f"{path}: it has changed since it was signed ({faults[0]}); restore it from a copy")
-    refuse_if_used(folder)
-    for run, path in sources.items():
-        shutil.copytree(path, folder / "runs" / run)
-    files.write(folder / "site.toml", site.text)
-    files.write(folder / "criteria.toml", settings.criteria_text(site.criteria))
-    files.write(folder / CERTIFICATE, files.to_json(status))
-
-
-def certified_runs(folder: Path) -> list[RunFolder]:
-    return [RunFolder(path) for path in sorted((folder / "runs").glob("*"))]
-
-
-def roll_up_again(folder: Path) -> SiteStatus:
-    site = RunFolder(folder).site()
-    runs = sorted(map(_past, certified_runs(folder)), key=lambda run: (run.results.started, run.results.run))
-    return roll_up(site, settings.load_criteria(folder / "criteria.toml"), runs)

@@ -1,18 +1,17 @@
 """One pass over the due checks. It gives both the steps to run next and the findings, so the two cannot disagree."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from harness.campaign.stamping import stamp
 from harness.checks import consistency, regression
 from harness.checks.catalogue import CHECKS
 from harness.checks.check import Check, Needs
 from harness.checks.evidence import Evidence
 from harness.checks.run import Redo, Run
-from harness.model import hosts
 from harness.model.exhibits import Exhibit, Figure, Untested
-from harness.model.finding import Finding, Status, host_of
+from harness.model.finding import Finding, Status
 from harness.model.plan import Domain, Plan
 from harness.model.site import FABRIC
 from harness.model.step import Step
@@ -61,10 +60,10 @@ class Walk:
                 break
             steps = self._waiting.get((check.name, name), [])
             if not steps or any(step.key in self.run.evidence.records for step in steps):
-                piece = self._judge(check, domain)
+                due, items = self._ask(check, domain)
                 steps = self._waiting[check.name, name] = self.run.wanted
                 if not steps:
-                    self.keep(piece)
+                    self.keep(self._piece(check, name, due, items))
             wanted += steps
             stopped.update([name] if steps else [])
         return list({step.key: step for step in wanted}.values())
@@ -73,7 +72,7 @@ class Walk:
         """Judges everything with the evidence that there is, and gives the steps that were lacking."""
         lacking: dict[str, Step] = {}
         for check, domain in self._tasks():
-            self.keep(self._judge(check, domain))
+            self.keep(self._piece(check, domain.name if domain else None, *self._ask(check, domain)))
             lacking |= {step.key: step for step in self.run.wanted if step.key not in lacking}
         return list(lacking.values())
 
@@ -96,24 +95,26 @@ class Walk:
             return run.holds(domain) if check.needs is Needs.DOMAIN else bool(run.held_in(domain))
         return not run.carries(domain, check.phase)
 
-    def _judge(self, check: Check, domain: Domain | None) -> Piece:
-        run, name = self.run, domain.name if domain else None
+    def _ask(self, check: Check, domain: Domain | None) -> tuple[list[Domain], list[Finding | Exhibit]]:
+        """The domains that the check is due for, and what it says."""
+        run = self.run
         due = [each for each in ([domain] if domain else run.plan.domains) if self._is_due(check, each)]
         run.begin(check, domain if due else None)
         items = list(check.judge(run, domain)) if due else []
         if due and self._is_past_the_budget(check, items):
             run.wanted = []
             racks = tuple(rack for each in due for rack in each.racks)
-            return Piece(
-                check.name, name, (), (Untested("some load tests", "the night's time budget was spent", racks),)
-            )
-        findings = self.stamp(check, [item for item in items if isinstance(item, Finding)])
+            return [], [Untested("some load tests", "the night's time budget was spent", racks)]
+        return due, items
+
+    def _piece(self, check: Check, name: str | None, due: list[Domain], items: list[Finding | Exhibit]) -> Piece:
+        findings = stamp(self.run, check, [item for item in items if isinstance(item, Finding)])
         spoken = {rack for finding in findings for rack in finding.racks or ()}
         # Nothing passes by default. At night, a rack whose trays all run others' jobs may well be unreadable.
         for silent in (each for each in due if not check.optional and not spoken.intersection(each.racks)):
-            if not run.busy.intersection(silent.trays):
-                findings += self.stamp(
-                    check, [Finding(Status.SKIPPED, silent.name, "there was nothing for it to judge")]
+            if not self.run.busy.intersection(silent.trays):
+                findings += stamp(
+                    self.run, check, [Finding(Status.SKIPPED, silent.name, "there was nothing for it to judge")]
                 )
         exhibits = tuple(item for item in items if not isinstance(item, Finding))
         carried = self._carry(check, name, {rack for each in due for rack in each.racks})
@@ -163,93 +164,3 @@ class Walk:
         plan, names = self.run.plan, where.split("+")
         absent = [domain for domain in plan.all_domains if domain not in (*plan.domains, *plan.partners)]
         return any(name in (domain.name, domain.unit, FABRIC) for domain in absent for name in names)
-
-    def stamp(self, check: Check, findings: list[Finding]) -> list[Finding]:
-        """Folds what a check yielded, and fills in what it left to the campaign."""
-        plan = self.run.plan
-        evidence: dict[str, list[str]] = defaultdict(list)
-        for record in self.run.touched.values():
-            for key in {
-                *record.step.hosts,
-                *(plan.domain_of[host].name for host in record.step.hosts if host in plan.domain_of),
-                "",
-            }:
-                evidence[key] += record.files
-        stamped = []
-        for finding in _fold(plan, check, dict.fromkeys(findings) if not check.passes else findings):
-            names = [
-                plan.domain_of[name].name if name in plan.scope.racks else name
-                for name in host_of(finding.where).split("+")
-            ]
-            files = [
-                file for file in evidence.get(names[0], ()) if all(file in evidence.get(name, ()) for name in names[1:])
-            ]
-            shared = (
-                [
-                    file
-                    for record in self.run.touched.values()
-                    if not record.step.id.startswith(names[0])
-                    for file in record.files
-                ]
-                if not files
-                else []
-            )
-            bad = finding.status not in (Status.PASS, Status.SKIPPED)
-            stamped.append(
-                self._excuse(
-                    replace(
-                        finding,
-                        check=check.name,
-                        phase=check.phase,
-                        racks=plan.racks_at(finding.where) if finding.racks is None else finding.racks,
-                        cause=(finding.cause or check.cause) if bad else None,
-                        part=(finding.part or finding.where) if bad else None,
-                        evidence=() if finding.status is Status.SKIPPED else tuple(files or shared[-2:]),
-                    )
-                )
-            )
-        return stamped
-
-    def _excuse(self, finding: Finding) -> Finding:
-        if finding.status.good or finding.status is Status.SKIPPED:
-            return finding
-        if (reason := self.run.known_issues.get(host_of(finding.part or ""))) is not None:
-            return replace(finding, status=Status.WARN, message=f"{finding.message} (already drained: {reason})")
-        for waiver in self.run.plan.waivers:
-            if (finding.check, finding.where, finding.message) in waiver.covers:
-                return replace(finding, status=Status.WAIVED)
-        return finding
-
-
-def _fold(plan: Plan, check: Check, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Passes without a message become one for the domain, as do gaps that a whole domain shares."""
-    groups: dict[object, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        domain = plan.domain_of.get(host_of(finding.where))
-        if finding.status is Status.PASS and not finding.message and domain:
-            groups[domain.name].append(finding)
-        elif (
-            finding.status in (Status.SKIPPED, Status.ERROR)
-            and domain
-            and finding.racks is None
-            and finding.value is None
-        ):
-            groups[domain.name, finding.status, finding.message, finding.cause].append(finding)
-        else:
-            groups[finding] = [finding]
-    for group in groups.values():
-        first, places = group[0], {finding.where for finding in group}
-        domain = plan.domain_of.get(host_of(first.where))
-        if domain is None or (len(places) == 1 and first.message and first.status is not Status.SKIPPED):
-            yield first
-        elif first.status is Status.PASS:
-            measured = [finding for finding in group if finding.value is not None]
-            # The one nearest its limit speaks for the rest.
-            nearest = min(measured, key=lambda f: abs((f.value or 0) - (f.limit or 0)), default=first)
-            yield replace(nearest, where=domain.name, message=f"{len(group):,} {check.passes}", racks=None)
-        elif places in ({*domain.trays}, {*domain.switch_trays}, {domain.name}):
-            yield replace(first, where=domain.name if first.racks is None else first.where)
-        elif first.status is Status.SKIPPED and first.racks is None:
-            yield replace(first, where=domain.name, message=f"{hosts.fold(map(host_of, places))}: {first.message}")
-        else:
-            yield from dict.fromkeys(group)

@@ -57,13 +57,9 @@ def measure_again(run: Run, figure: Figure) -> tuple[float, ...] | Finding:
         )
     results = trays.measure(run, domain, figure.name, run.held_in(domain), "-confirm", count)
     faults = [fault for fault in results.faults if figure.where in (domain.name, host_of(fault.where))]
-    return (
-        faults[0]
-        if faults
-        else trays.medians(results)
-        if figure.where == domain.name
-        else results.samples(figure.where)
-    )
+    if faults:
+        return faults[0]
+    return trays.medians(results) if figure.where == domain.name else results.samples(figure.where)
 
 
 def noise_of(criteria: Criteria, figures: Iterable[Figure]) -> float:

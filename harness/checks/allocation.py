@@ -93,6 +93,7 @@ def nodes(run: Run) -> Yield:
 def _wanted_seconds(run: Run) -> float:
     if run.nightly:
         return 60 * run.plan.site.nightly.budget_minutes + 2 * run.plan.criteria.method.collective_seconds
+    # In a retest too, since a new tray shows only once the trays are read. The job ends when the run does.
     soak = run.plan.soak_hours * _SOAK_MARGIN if any(name.startswith("soak.") for name in run.plan.scope.checks) else 0
     return 3600 * (_HOURS_BEFORE_SOAK + soak)
 
@@ -120,10 +121,11 @@ def _time_limits(run: Run) -> dict[str, float]:
 @site_check("preflight.time-limit", "time-limit", profiles=WITH_SLURM, optional=True)
 def time_limit(run: Run) -> Yield:
     """The partition's time limit and the reservation's end leave room for the soak."""
+    hours = max(run.soak_hours(domain) for domain in run.plan.domains)
     for name, seconds in _time_limits(run).items():
-        if Phase.SOAK in run.plan.scope.phases and seconds < 3600 * (run.plan.soak_hours + 1):
+        if hours and Phase.SOAK in run.plan.scope.phases and seconds < 3600 * (hours + 1):
             message = (
-                f"{name} leaves {max(seconds, 0) / 3600:.1f} h, and the soak alone takes {run.plan.soak_hours:g} h; "
+                f"{name} leaves {max(seconds, 0) / 3600:.1f} h, and the soak alone takes {hours:g} h; "
                 "when the allocation ends, go on with rackcheck resume"
             )
             yield from _for_every_domain(run, [Finding(Status.WARN, JOB, message)])

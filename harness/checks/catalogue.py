@@ -1,5 +1,6 @@
 """Every check, in the order in which a campaign runs them. All reading comes before any load."""
 
+from fnmatch import fnmatchcase
 from types import ModuleType
 
 from harness.checks import (
@@ -68,3 +69,8 @@ CHECKS = {
         *_closing(Phase.SOAK),
     )
 }
+
+
+def is_named(check: str, pattern: str) -> bool:
+    """A site's [skip] names a check, a phase, or checks by a pattern."""
+    return fnmatchcase(check, pattern.lower()) or CHECKS[check].phase == pattern.lower()

@@ -6,13 +6,8 @@ from harness.model.finding import Finding, Phase, Status
 from harness.model.plan import Domain
 
 BREAKS_DOMAIN = ("gpu-missing", "fabric-unready", "wrong-domain", "nvlink-down", "imex")
-_FLOORS = (
-    "scale-up.all-reduce",
-    "scale-up.alltoall",
-    "scale-up.pair-one-way",
-    "scale-up.pair-both-ways",
-    "scale-up.bisect",
-)
+_COLLECTIVES = ("scale-up.all-reduce", "scale-up.alltoall")
+_FLOORS = (*_COLLECTIVES, "scale-up.pair-one-way", "scale-up.pair-both-ways", "scale-up.bisect")
 
 
 def tray_load(run: Run, domain: Domain, program: str = "") -> str | None:
@@ -40,7 +35,7 @@ def beyond_scale_up(run: Run, domain: Domain, program: str = "") -> str | None:
         return reason
     found = [finding for finding in run.found(domain) if finding.check in _FLOORS]
     # An error in a copy test is a side matter; a collective that was never measured is not.
-    unmet = [f for f in found if f.status is Status.FAIL or (not f.status.good and f.check in _FLOORS[:2])]
+    unmet = [f for f in found if f.status is Status.FAIL or (not f.status.good and f.check in _COLLECTIVES)]
     return _because(unmet, "scale-up did not clear its floors")
 
 

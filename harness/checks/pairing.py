@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.model.plan import Domain
+from harness.model.plan import Domain, by_unit
 
 Pair = tuple[Domain, Domain]
 
@@ -15,13 +15,6 @@ def trays_of(domains: Sequence[Domain]) -> tuple[str, ...]:
     """In rack order, and as many of each as the shortest has, so that every GPU has a twin."""
     count = min(len(domain.trays) for domain in domains)
     return tuple(tray for domain in domains for tray in domain.trays[:count])
-
-
-def by_unit(domains: Sequence[Domain]) -> dict[str, list[Domain]]:
-    units: dict[str, list[Domain]] = {}
-    for domain in domains:
-        units.setdefault(domain.unit, []).append(domain)
-    return units
 
 
 def within_units(domains: Sequence[Domain], partners: Sequence[Domain]) -> list[Pair]:

@@ -24,6 +24,12 @@ def disturb(plan: Plan, redo: Redo, repaired: Repaired) -> None:
         redo.soak_hours[domain.name] = max(redo.soak_hours[domain.name], hours)
 
 
+def _replacing(part: str) -> RepairKind:
+    if "/" not in part:
+        return RepairKind.SWITCH_TRAY
+    return RepairKind.NIC if "/nic" in part else RepairKind.TRAY
+
+
 @site_check("inventory.changes", "not-measured", optional=True)
 def changes(run: Run) -> Yield:
     """In a retest, a changed serial or firmware voids what would have been carried for that part."""
@@ -33,14 +39,7 @@ def changes(run: Run) -> Yield:
     for now in (item for item in run.exhibits if isinstance(item, Asset)):
         was, host = run.redo.parent_assets.get(now.where), host_of(now.where)
         if was is None or was.serial != now.serial:
-            kind = (
-                RepairKind.NIC
-                if "/nic" in now.where
-                else RepairKind.TRAY
-                if "/" in now.where
-                else RepairKind.SWITCH_TRAY
-            )
-            changed[Repaired(now.where, kind)] = (
+            changed[Repaired(now.where, _replacing(now.where))] = (
                 f"serial {was.serial} is now {now.serial}" if was else "the parent run did not see it"
             )
         elif was.versions != now.versions:

@@ -13,6 +13,7 @@ from harness.model.plan import Domain, Plan, Profile, Repaired
 from harness.model.step import Command, Record, Step, Via
 
 T = TypeVar("T")
+NOT_IMPORTED = "nothing was imported for it"
 
 
 @dataclass
@@ -93,7 +94,7 @@ class Run:
 
     def skipped(self, where: str, racks: tuple[str, ...] | None = None) -> Finding:
         self.misses += 1
-        reason = self.closed or ("nothing was imported for it" if self.plan.scope.imported else "it has not been run")
+        reason = self.closed or (NOT_IMPORTED if self.plan.scope.imported else "it has not been run")
         return Finding(Status.SKIPPED, where, reason, racks=racks)
 
     def remember(self, key: object, compute: Callable[[], T], cite: bool = False) -> T:
@@ -119,7 +120,7 @@ class Run:
         return cast(T, value)
 
     def found(self, domain: Domain) -> list[Finding]:
-        return list(dict.fromkeys(finding for rack in domain.racks for finding in self.findings[rack]))
+        return [finding for rack in domain.racks for finding in self.findings[rack]]
 
     def failures(self, domain: Domain, causes: Collection[str]) -> list[Finding]:
         return [finding for finding in self.found(domain) if finding.status is Status.FAIL and finding.cause in causes]
@@ -149,6 +150,9 @@ class Run:
     def carries(self, domain: Domain, phase: Phase) -> bool:
         """Whether a retest takes this phase's load tests from its parent."""
         return self.redo is not None and phase not in self.redo.phases.get(domain.name, ())
+
+    def soak_hours(self, domain: Domain) -> float:
+        return self.redo.soak_hours[domain.name] if self.redo else self.plan.soak_hours
 
     def loading(self, phase: Phase) -> list[Domain]:
         """The domains that are due to be loaded whole in this phase."""

@@ -32,10 +32,6 @@ class Soak:
     faults: list[Finding] = field(default_factory=list)
 
 
-def hours_due(run: Run, domain: Domain) -> float:
-    return run.redo.soak_hours[domain.name] if run.redo else run.plan.soak_hours
-
-
 def _gate(run: Run, domain: Domain) -> str | None:
     tools = run.plan.site.tools
     return gates.beyond_scale_up(run, domain, tools.all_reduce_perf) or gates.tray_load(
@@ -53,7 +49,7 @@ def _soak(run: Run, domain: Domain) -> Soak:
         read(run, IDENTITY, domain, after_load.SOAK_START)
     gpus_of(run, domain, after_load.SOAK_START)
     soak, cycle = Soak(), 0
-    while not soak.faults and not soak.slowdowns and (soak.seconds < 3600 * hours_due(run, domain)):
+    while not soak.faults and not soak.slowdowns and (soak.seconds < 3600 * run.soak_hours(domain)):
         cycle += 1
         _collective(run, domain, soak, cycle)
         if not soak.faults or run.foreseen:
@@ -63,7 +59,7 @@ def _soak(run: Run, domain: Domain) -> Soak:
 
 def _collective(run: Run, domain: Domain, soak: Soak, cycle: int) -> None:
     name, test = list(TESTS.items())[(cycle - 1) % len(TESTS)]
-    minutes = min(run.plan.criteria.method.soak_step_minutes, 60 * hours_due(run, domain) / 6)
+    minutes = min(run.plan.criteria.method.soak_step_minutes, 60 * run.soak_hours(domain) / 6)
     cycles = math.ceil(60 * minutes / operation_seconds(run, test))
     measured = launch(run, f"{domain.name}/soak-{cycle}-{test.collective}", test, domain.trays, cycles=cycles)
     series = Series(test, domain.trays, (measured,))
@@ -112,7 +108,7 @@ def load(run: Run, domain: Domain) -> Yield:
     soak = _soaked(run, domain)
     yield from soak.faults
     yield from [SoakTrace(domain.name, tuple(soak.points))] if soak.points else []
-    hours, due = soak.seconds / 3600, hours_due(run, domain)
+    hours, due = soak.seconds / 3600, run.soak_hours(domain)
     if hours >= due:
         power_kw = max(point.power_kw or 0 for point in soak.points)
         limit = Limit(unit="h", fail=due, source="method.soak_hours", basis=Basis.DERIVED)

@@ -10,14 +10,16 @@ from harness.checks.run import Run
 from harness.checks.scale_out import ALLTOALL, KNOWN_FAULTS, Trial, cleared, laid_to_fabric, trial
 from harness.model.exhibits import Untested
 from harness.model.finding import Finding, Phase, Status
-from harness.model.plan import Domain, Plan
+from harness.model.plan import Domain, Plan, by_unit
 from harness.model.site import FABRIC
+
+HELD_BACK = "not every rack was fit for it"
 
 
 def covered_units(plan: Plan) -> dict[str, list[Domain]]:
     """The units whose every rack is in the run, under test or as a partner."""
     present = {*plan.domains, *plan.partners}
-    return {unit: members for unit, members in pairing.by_unit(plan.all_domains).items() if present.issuperset(members)}
+    return {unit: members for unit, members in by_unit(plan.all_domains).items() if present.issuperset(members)}
 
 
 def _due(run: Run) -> dict[str, list[Domain]]:
@@ -27,11 +29,7 @@ def _due(run: Run) -> dict[str, list[Domain]]:
 
 def _held_back(run: Run, where: str, domains: list[Domain]) -> list[Finding]:
     unfit = [domain.name for domain, reason in cleared(run, ALLTOALL, domains).items() if reason]
-    return (
-        [Finding(Status.SKIPPED, where, f"not every rack was fit for it ({', '.join(unfit)})", racks=())]
-        if unfit
-        else []
-    )
+    return [Finding(Status.SKIPPED, where, f"{HELD_BACK} ({', '.join(unfit)})", racks=())] if unfit else []
 
 
 def _laid(run: Run, one: Trial) -> Finding:
@@ -57,7 +55,7 @@ def unit(run: Run) -> Yield:
     """alltoall over each whole unit of more than two racks. Two are a pair, and are tested as one."""
     for name, members in _due(run).items():
         yield from _whole(run, "scale-out.unit", name, members) if len(members) > 2 else ()
-    for name in pairing.by_unit(run.plan.domains).keys() - covered_units(run.plan).keys():
+    for name in by_unit(run.plan.domains).keys() - covered_units(run.plan).keys():
         yield Untested(
             f"the fabric of {'the site' if name == FABRIC else name} as a whole", "not all its racks are in this run"
         )

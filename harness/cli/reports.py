@@ -47,8 +47,8 @@ def report(
     target = out or Path(rma.file_name("-".join(filter(None, (results.run, rack, ending)))))
     _check_target(target, run, chosen=out is not None)
     # Otherwise the signers' names would be put to results that they never saw.
-    if folder.is_sealed and (faults := seal.tampering(run, None)):
-        raise InputError(f"{run}: it has changed since it was sealed ({faults[0]}); restore it from a copy")
+    if folder.is_sealed:
+        seal.refuse_if_changed(run)
     content: str | bytes
     if bundle is not None:
         content = rma.build(results, bundle, lambda path: _evidence(run, path), signers)

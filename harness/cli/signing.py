@@ -29,13 +29,13 @@ def waive(
     ] = False,
 ) -> None:
     """Accept a failure as it is. Its measured value stays in view."""
-    from harness.campaign import runs, signoff
+    from harness.campaign import runs, waiving
     from harness.cli import terminal
     from harness.store.run_folder import RunFolder
 
     folder = RunFolder.open(run)
     with folder.locked():
-        waiver = signoff.waive(folder, part, check, reason, approver, expires.date(), output_read)
+        waiver = waiving.waive(folder, part, check, reason, approver, expires.date(), output_read)
         contents = runs.open_contents(folder)
         terminal.conclude(folder, runs.conclude(folder, contents))
     terminal.say(f"Waived until {waiver.expires}: {len(waiver.covers)} findings of {part}.")
@@ -103,6 +103,7 @@ def status(
     as_json: o.Json = False,
 ) -> None:
     """Show each rack's stage, open items and signatures, and write the site's status page."""
+    from harness.campaign import certificate as certifying
     from harness.campaign import site_status
     from harness.cli import terminal
     from harness.report import site_page, summary
@@ -112,7 +113,7 @@ def status(
     standing = site_status.status_of(loaded)
     files.write(loaded.runs / "status.html", site_page.render(standing))
     if certificate and not standing.obstacles:
-        site_status.write_certificate(loaded, standing, certificate)
+        certifying.write(loaded, standing, certificate)
         files.write(certificate / "report.html", site_page.render(standing, certificate=True))
     if as_json:
         print(files.to_json(standing).decode(), end="")

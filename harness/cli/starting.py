@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness.campaign import earlier, importing, retesting, runs
+from harness.campaign.judge import judge
 from harness.campaign.planning import Options, make_plan
 from harness.cli import terminal
 from harness.cli.visiting import Access, visit
@@ -111,18 +112,15 @@ def retest(
 ) -> int:
     parent, history = RunFolder.open(path), History(site)
     with history.locked():
-        before = runs.judge_folder(parent)
-        plan = plan_for(
-            site,
-            retesting.options_for(parent.plan(), racks, partners),
-            max(before.ended, history.last_ended() or before.ended),
-        )
+        contents = runs.open_contents(parent)
+        chosen, before = retesting.options_for(contents.plan, racks, partners), judge(contents)
+        plan = plan_for(site, chosen, max(before.ended, history.last_ended() or before.ended))
         later = [
             history.open(entry.run).results()
             for entry in history.runs()
             if entry.started > before.started and entry.verdict is Verdict.REJECTED
         ]
-        plan = retesting.plan_retest(plan, parent.plan(), before, repairs, later)
+        plan = retesting.plan_retest(plan, contents.plan, before, repairs, later)
         plan = replace(plan, earlier=earlier.gather(plan, history))
         folder = _create(history, plan, site, out)
         parent.copy_inputs(folder.path / "parent")

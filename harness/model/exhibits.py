@@ -102,4 +102,7 @@ class Untested:
     racks: tuple[str, ...] = ()
 
 
+LEFT_OUT = "left out by the site"
+"""Begins the reason for what a site names under [skip]."""
+
 Exhibit = Figure | Matrix | LinkMap | Asset | Counts | Cable | SoakTrace | Untested

@@ -1,5 +1,6 @@
 """What a run is to do. All of it is frozen into the run folder when the run starts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from enum import StrEnum
@@ -176,6 +177,13 @@ def domains_of(site: Site) -> tuple[Domain, ...]:
         )
         for name, racks in members.items()
     )
+
+
+def by_unit(domains: Iterable[Domain]) -> dict[str, list[Domain]]:
+    units: dict[str, list[Domain]] = {}
+    for domain in domains:
+        units.setdefault(domain.unit, []).append(domain)
+    return units
 
 
 def nic_profile_of(site: Site, criteria: Criteria) -> NicProfile:

@@ -100,3 +100,8 @@ class Results:
     soak: tuple[SoakTrace, ...] = ()
     limits: dict[str, Limit] = field(default_factory=dict)
     steps: tuple[StepResult, ...] = ()
+
+    @property
+    def can_accept(self) -> bool:
+        """Whether it was a whole acceptance run, whatever its verdict."""
+        return self.profile is Profile.ACCEPTANCE and set(self.phases) == set(Phase) and not self.imported

@@ -60,14 +60,8 @@ def _kind_of_place(target: str, plan: Plan) -> str | None:
     host, _, inside = target.partition("/")
     rack, hardware = plan.site.rack_of.get(host), plan.criteria.hardware
     if rack is None:
-        racks = plan.site.racks
-        return (
-            "rack"
-            if any(each.name == target for each in racks)
-            else "unit"
-            if any(each.unit == target for each in racks)
-            else None
-        )
+        kinds = {each.unit: "unit" for each in plan.site.racks} | {each.name: "rack" for each in plan.site.racks}
+        return kinds.get(target)
     if host in rack.switch_trays:
         return None if inside else "switch"
     gpus = [f"gpu{index}" for index in range(hardware.gpus_per_tray)]

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from harness.model.errors import InputError
 from harness.model.exhibits import Asset, Counts, Figure
-from harness.model.finding import Phase, Status, Verdict, host_of
+from harness.model.finding import Status, Verdict, host_of
 from harness.model.plan import Profile
 from harness.model.results import Changes, Results
 from harness.model.site_status import RunEntry
@@ -136,13 +136,12 @@ class History:
                 open_items,
                 bool(signers),
             )
-            full = profile == Profile.ACCEPTANCE and set(results.phases) == set(Phase)
             row = (
                 name,
                 found[name],
                 results.site,
                 results.simulated,
-                full,
+                results.can_accept,
                 files.to_json(entry),
                 zlib.compress(files.to_json(_digest(results), None)),
             )

@@ -125,6 +125,11 @@ def tampering(folder: Path, allowed_signers: Path | None) -> list[str]:
     return faults + ([] if due else [f"{SIGNOFF}/: it holds no signature"])
 
 
+def refuse_if_changed(folder: Path) -> None:
+    if faults := tampering(folder, None):
+        raise InputError(f"{folder}: it has changed since it was sealed ({faults[0]}); restore it from a copy")
+
+
 def _check_signature(path: Path, identity: str, allowed_signers: Path) -> list[str]:
     signature, text = ("-s", f"{path}.sig"), path.read_bytes()
     if not _ssh_keygen("verify", "-f", str(allowed_signers), "-I", identity, *signature, statement=text).returncode:

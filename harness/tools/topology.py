@@ -1,7 +1,7 @@
 """Slurm's topology: `scontrol show topology`, topology.conf and topology.yaml, read and written."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -10,7 +10,7 @@ import yaml
 
 from harness.model import hosts
 from harness.model.errors import InputError
-from harness.model.plan import Domain
+from harness.model.plan import Domain, by_unit
 from harness.tools.text import clean
 
 SHOW_ARGV = ("scontrol", "show", "topology")
@@ -169,23 +169,16 @@ def partition_topology(text: str, partition: str | None) -> str | None:
     return None
 
 
-def _by_unit(domains: Iterable[Domain]) -> dict[str, list[Domain]]:
-    units: dict[str, list[Domain]] = {}
-    for domain in domains:
-        units.setdefault(domain.unit, []).append(domain)
-    return units
-
-
 def blocks_for(domains: Sequence[Domain]) -> Topology:
     """Slurm joins neighbouring blocks into larger ones, so those of a unit are listed together."""
-    blocks = tuple(Group(domain.name, domain.trays) for own in _by_unit(domains).values() for domain in own)
+    blocks = tuple(Group(domain.name, domain.trays) for own in by_unit(domains).values() for domain in own)
     # slurmctld 24.11 does not start if a block has fewer nodes than the base size.
     return Topology(Kind.BLOCK, blocks, min(len(domain.trays) for domain in domains), "nvlink")
 
 
 def tree_for(domains: Sequence[Domain]) -> Topology:
     """A leaf for each domain, a switch for each unit, and one above the units so that a job can span them."""
-    units = _by_unit(domains)
+    units = by_unit(domains)
     switches = [Group(domain.name, domain.trays) for domain in domains]
     switches += [Group(unit, (), tuple(domain.name for domain in own)) for unit, own in units.items()]
     root = "root"

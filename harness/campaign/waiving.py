@@ -1,0 +1,76 @@
+"""Waives a part's findings in a run."""
+
+from datetime import UTC, date, datetime
+
+from harness.campaign import runs
+from harness.model.errors import InputError, suggest
+from harness.model.finding import Finding, Status, is_within
+from harness.model.plan import Waiver
+from harness.model.results import Results
+from harness.store.run_folder import RunFolder
+
+_NO_OUTPUT = (
+    "unreachable",
+    "switch-unreachable",
+    "interrupted",
+    "damaged-evidence",
+    "slurm",
+    "slurm-node",
+    "tool-missing",
+    "short-rack",
+)
+
+
+def waive(
+    folder: RunFolder, part: str, check: str | None, reason: str, approver: str, expires: date, errors_read: bool
+) -> Waiver:
+    """Covers the findings of a part as they now stand. A later, different finding there is not covered."""
+    folder.refuse_if_sealed("rackcheck score makes a new run, in which it can be waived")
+    if not reason.strip() or not approver.strip():
+        raise InputError("a waiver needs a --reason and an --approver")
+    now, results = datetime.now(UTC).replace(microsecond=0), runs.judge_folder(folder)
+    if expires < now.date():
+        raise InputError(f"--expires: {expires} has already passed; give a later date")
+    folded = {index for item in results.diagnoses if item.part == part for index in item.findings}
+    there = [
+        f
+        for index, f in enumerate(results.findings)
+        if (index in folded or is_within(f.where, part)) and check in (None, f.check)
+    ]
+    bad = [finding for finding in there if not finding.status.good]
+    if carried := [finding for finding in bad if finding.carried]:
+        raise InputError(f"{carried[0].check} of {part} was carried from the parent run; retest it")
+    errors = [f for f in bad if f.status is Status.ERROR and f.evidence and f.cause not in _NO_OUTPUT]
+    covered = [finding for finding in bad if finding.status is Status.FAIL] + (errors if errors_read else [])
+    if not covered:
+        raise InputError(_why_not(folder, results, part, check, bad, errors))
+    waiver = Waiver(
+        part,
+        check,
+        reason.strip(),
+        approver.strip(),
+        expires,
+        now,
+        tuple((f.check, f.where, f.message) for f in covered),
+    )
+    folder.write_waivers((*results.waivers, waiver))
+    return waiver
+
+
+def _why_not(
+    folder: RunFolder, results: Results, part: str, check: str | None, bad: list[Finding], errors: list[Finding]
+) -> str:
+    if errors:
+        return (
+            f"{part} has only errors; have the approver read {folder.path / errors[0].evidence[0]}, "
+            "then add --output-read"
+        )
+    if bad:
+        return (
+            f"{bad[0].check} of {part} is {bad[0].status}: it was not measured, "
+            "and a waiver cannot make it count as tested"
+        )
+    parts = [item.part for item in results.diagnoses if not item.status.good]
+    return f"nothing of {part}{f' in {check}' if check else ''} needs a waiver" + (
+        f"; {suggest(part, parts)}" if parts else ""
+    )
