@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from harness.campaign.site_status import Past, roll_up
+from harness.campaign.site_status import Past, cited_runs, roll_up
 from harness.model.site_status import SiteStatus
 from harness.store import files, seal, settings
 from harness.store.history import History
@@ -16,7 +16,7 @@ FILE = "certificate.json"
 def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
     """With a copy of each signed run, so that it can be verified anywhere. The caller adds the page."""
     history = History(site)
-    sources = {each.run: history.open(each.run).path for each in (*status.racks, *status.fabrics) if each.run}
+    sources = {run: history.open(run).path for run in cited_runs(status.racks, status.fabrics)}
     for path in sources.values():
         seal.refuse_if_changed(path)
     refuse_if_used(folder)
@@ -33,5 +33,5 @@ def runs_in(folder: Path) -> list[RunFolder]:
 
 def roll_up_again(folder: Path) -> SiteStatus:
     site = RunFolder(folder).site()
-    runs = sorted(map(Past.of, runs_in(folder)), key=lambda run: (run.results.started, run.results.run))
+    runs = [Past.of(run) for run in runs_in(folder)]
     return roll_up(site, settings.load_criteria(folder / "criteria.toml"), runs)

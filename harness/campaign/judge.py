@@ -48,6 +48,9 @@ def _start(contents: Contents) -> tuple[Walk, Results | None]:
         return Walk(contents.plan, contents.evidence), None
     parent, parent_walk = _judge(contents.parent)
     redo = redo_after(contents.plan, contents.parent.plan, parent)
+    if earlier := parent_walk.run.redo:
+        # A part that the parent could not read is held against the last run that could.
+        redo.parent_assets = earlier.parent_assets | redo.parent_assets
     return Walk(contents.plan, contents.evidence, redo, parent_walk.pieces.values()), parent
 
 
@@ -67,6 +70,7 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
     diagnoses = diagnose(plan, findings, exhibits(Asset))
     racks = {rack: _rack(plan, rack, by_rack, diagnoses) for rack in plan.scope.racks}
     covers = _covers(walk, parent)
+    waived = {(f.check, f.where, f.message) for f in findings if f.status is Status.WAIVED}
     results = Results(
         verdict=verdict_of(plan, findings),
         simulated=plan.simulated,
@@ -88,7 +92,7 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
         fabric=FabricResult(fabric_verdict(plan, findings, covers), covers),
         diagnoses=diagnoses,
         not_tested=_not_tested(plan, findings, exhibits(Untested)),
-        waivers=plan.waivers,
+        waivers=tuple(waiver for waiver in plan.waivers if not waived.isdisjoint(waiver.covers)),
         findings=tuple(findings),
         retest=_retest(parent, walk.run.redo) if parent and walk.run.redo else None,
         changes=nightly.changes(plan, findings, diagnoses, exhibits(Figure), racks) if walk.run.nightly else None,
@@ -107,7 +111,7 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
 
 def _retest(parent: Results, redo: Redo) -> Retest:
     redone = {name: tuple(phase for phase in Phase if phase in own) for name, own in redo.phases.items()}
-    return Retest(parent.run, parent.diagnoses, tuple(redo.repairs), redone)
+    return Retest(parent.run, parent.diagnoses, tuple(dict.fromkeys(redo.repairs)), redone, redo.soak_hours)
 
 
 def _covers(walk: Walk, parent: Results | None) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ def has_work_left(contents: Contents) -> bool:
     evidence = contents.evidence
     walk = start_walk(contents)
     lacking = [step for step in walk.finish() if step.via is not Via.SHRINK]
-    unavailable = any(
+    unavailable = (bool(walk.run.busy) and not walk.run.nightly) or any(
         not f.status.good
         for piece in walk.pieces.values()
         if piece.check in ("preflight.nodes", "preflight.allocation")

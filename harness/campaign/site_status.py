@@ -1,17 +1,17 @@
 """Rolls a site's runs into its status: where each rack stands, and what is in the certificate's way."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from harness.campaign.runs import judge_folder
 from harness.campaign.site_consistency import compare_all
 from harness.model import hosts
 from harness.model.criteria import Criteria
-from harness.model.earlier import OpenItem
 from harness.model.exhibits import LEFT_OUT
-from harness.model.finding import Phase, Status, Verdict, host_of
+from harness.model.finding import Diagnosis, Phase, Status, Verdict, host_of
 from harness.model.plan import Profile, domains_of
-from harness.model.results import FabricResult, Results
+from harness.model.results import Results
 from harness.model.signoff import Signer
 from harness.model.site import FABRIC, Rack, Site
 from harness.model.site_status import SiteStatus, Stage, Standing
@@ -27,69 +27,64 @@ class Past:
     signers: tuple[Signer, ...]
     site: Site
     """As it was then."""
+    folder: str = ""
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Past":
-        return cls(folder.results(), seal.signers(folder.path), folder.site())
+        return cls(folder.results(), seal.signers(folder.path), folder.site(), folder.path.name)
 
 
 def status_of(site: SiteFile) -> SiteStatus:
     history = History(site)
-    nights = _telling_nights(history)
-    runs = [
-        nights.get(entry.run) or Past.of(history.open(entry.run))
-        for entry in history.runs()
-        if entry.run in nights or entry.profile not in ("import", Profile.NIGHTLY)
-    ]
-    return roll_up(site.site, site.criteria, runs)
+    ended = [history.open(entry.run) for entry in history.runs() if entry.profile not in ("import", Profile.NIGHTLY)]
+    unfinished = [Past(judge_folder(folder), (), folder.site(), folder.path.name) for folder in history.unfinished()]
+    return roll_up(site.site, site.criteria, [*map(Past.of, ended), *unfinished, *_telling_nights(history)])
 
 
-def _telling_nights(history: History) -> dict[str, Past]:
-    """The last night, and the last to reject each rack, or the fabric, that still has an open item."""
-    nights = [entry for entry in history.runs() if entry.profile == Profile.NIGHTLY]
-    if not nights or not (changes := history.digest(nights[-1].run).changes):
-        return {}
-    items = (*changes.new, *changes.still_open)
-    last_to_reject = {
-        rack: entry.run
-        for entry in nights
-        for rack, verdict in (entry.racks | {FABRIC: entry.verdict}).items()
-        if verdict is Verdict.REJECTED
-    }
-    runs = {last_to_reject.get(rack) for item in items for rack in item.racks or (FABRIC,)}
-    return {run: _less_fixed(Past.of(history.open(run)), items) for run in filter(None, {*runs, nights[-1].run})}
+def _telling_nights(history: History) -> Iterator[Past]:
+    """The last night, and the last to reject each rack that still has an open item, with only those items."""
+    nights = history.nights()
+    if not nights or not (changes := history.digest(nights[-1]).changes):
+        return
+    items, rejecting = (*changes.new, *changes.still_open), history.last_rejecting_nights()
+    still_open = {(item.part, item.cause) for item in items}
+    for run in filter(None, {nights[-1], *(rejecting.get(rack) for item in items for rack in item.racks or [FABRIC])}):
+        night = Past.of(history.open(run))
+        left = tuple(item for item in night.results.diagnoses if (item.part, item.cause) in still_open)
+        yield replace(night, results=replace(night.results, diagnoses=left))
 
 
-def _less_fixed(night: Past, items: Sequence[OpenItem]) -> Past:
-    """A night rejects a rack only until a later one finds the fault fixed."""
-    results, still_open = night.results, {(item.part, item.cause) for item in items}
-    left = tuple(item for item in results.diagnoses if (item.part, item.cause) in still_open)
-    failed = {rack for item in left if item.status is Status.FAIL for rack in item.racks or (FABRIC,)}
-    racks = {
-        name: rack if name in failed else replace(rack, verdict=Verdict.PASSED) for name, rack in results.racks.items()
-    }
-    fabric = results.fabric if FABRIC in failed else FabricResult(None, ())
-    return replace(night, results=replace(results, racks=racks, fabric=fabric, diagnoses=left))
+def _oldest_first(runs: Iterable[Past], criteria: Criteria) -> list[Past]:
+    """Of a run and its re-scored copies one counts: by the site's criteria, then a signed one, then the latest."""
+    ranked = sorted(
+        runs, key=lambda run: (run.results.criteria_digest == criteria.digest, bool(run.signers), run.results.run)
+    )
+    return sorted(
+        {run.results.original: run for run in ranked}.values(), key=lambda run: (run.results.started, run.results.run)
+    )
 
 
 def roll_up(site: Site, criteria: Criteria, runs: Sequence[Past]) -> SiteStatus:
-    """`runs` are oldest first: a later one takes the place of an earlier, for better or worse."""
-    results = {run.results.run: run.results for run in runs}
-    racks = [_rack(rack, runs) for rack in site.racks]
+    """A later run takes the place of an earlier, for better or worse."""
+    runs = _oldest_first(runs, criteria)
+    by_name = {run.results.run: run for run in runs}
+    names = dict.fromkeys((*(rack.unit for rack in site.racks), FABRIC)) if len(domains_of(site)) > 1 else {}
+    fabrics = [_fabric(site, name, runs) for name in names]
+    racks = [_rack(rack, runs, fabrics[-1].run if fabrics else None) for rack in site.racks]
     accepted = {
-        each.name: results[each.run] for each in racks if each.run and each.stage in (Stage.ACCEPTED, Stage.SIGNED)
+        each.name: by_name[each.run].results
+        for each in racks
+        if each.run and each.stage in (Stage.ACCEPTED, Stage.SIGNED)
     }
     replaced = {rack: parts for rack, own in accepted.items() if (parts := _replaced(rack, own, runs))}
     racks = [replace(each, stage=Stage.INCOMPLETE) if each.name in replaced else each for each in racks]
-    names = dict.fromkeys((*(rack.unit for rack in site.racks), FABRIC)) if len(domains_of(site)) > 1 else {}
-    fabrics = [_fabric(site, name, runs) for name in names]
-    used = list({each.run: results[each.run] for each in (*racks, *fabrics) if each.run}.values())
+    used = [by_name[run].results for run in cited_runs(racks, fabrics)]
     consistency = tuple(compare_all(criteria, accepted))
     slow = {finding.where: finding for finding in reversed(consistency) if finding.status is Status.FAIL}
     obstacles = (
         *(f"{where}: {finding.message}" for where, finding in sorted(slow.items())),
         *(
-            f"{rack}: {', '.join(parts)} changed after its acceptance; retest {accepted[rack].run}"
+            f"{rack}: {', '.join(parts)} changed after its acceptance; retest {by_name[accepted[rack].run].folder}"
             for rack, parts in replaced.items()
         ),
         *_unsigned(racks, fabrics),
@@ -123,6 +118,12 @@ def roll_up(site: Site, criteria: Criteria, runs: Sequence[Past]) -> SiteStatus:
     )
 
 
+def cited_runs(racks: Sequence[Standing], fabrics: Sequence[Standing]) -> list[str]:
+    """The site's own run covers every unit, so a unit's is cited only if it is signed."""
+    cited = (*racks, *(each for each in fabrics if each.name == FABRIC or each.signers))
+    return list(dict.fromkeys(each.run for each in cited if each.run))
+
+
 def _unsigned(racks: Sequence[Standing], fabrics: Sequence[Standing]) -> Iterator[str]:
     behind = defaultdict(list)
     for each in (each for each in racks if each.stage is not Stage.SIGNED):
@@ -131,7 +132,6 @@ def _unsigned(racks: Sequence[Standing], fabrics: Sequence[Standing]) -> Iterato
     for each in fabrics:
         if each.name == FABRIC and each.stage is not Stage.SIGNED:
             yield f"the fabric of the whole site: {each.stage}, not signed"
-        # The site's own run covers every unit, so a unit needs no signature.
         elif each.stage in (Stage.REJECTED, Stage.INCOMPLETE):
             yield f"the fabric of {each.name}: {each.stage}"
 
@@ -151,36 +151,50 @@ def _stage(verdict: Verdict, signed: bool) -> Stage:
     return Stage.SIGNED if signed else Stage.ACCEPTED
 
 
-def _rack(rack: Rack, runs: Sequence[Past]) -> Standing:
+def _against(base: Results, run: Results, rack: str | None) -> tuple[Diagnosis, ...]:
+    """What a run has found wrong with a rack, or with the fabric, since `base` began, beyond what `base` waived."""
+    waived = {(item.part, item.code) for item in base.diagnoses if item.status is Status.WAIVED}
+    return tuple(
+        item
+        for item in run.diagnoses
+        if item.status in (Status.FAIL, Status.WAIVED) and (item.part, item.code) not in waived
+        if (rack in item.racks if rack else not item.racks)
+        if run is not base and max(run.seen_at(run.findings[index]) for index in item.findings) > base.started
+    )
+
+
+def _taken_away(standing: Standing, run: Past, items: tuple[Diagnosis, ...]) -> Standing:
+    """A waiver in a run that cannot accept is no part of the acceptance, so that has to be retested."""
+    stage = Stage.REJECTED if any(item.status is Status.FAIL for item in items) else Stage.INCOMPLETE
+    return replace(_by(run, standing), stage=stage, open_items=items)
+
+
+def _by(run: Past, standing: Standing) -> Standing:
+    return replace(standing, run=run.results.run, folder=run.folder, ended=run.results.ended, signers=run.signers)
+
+
+def _rack(rack: Rack, runs: Sequence[Past], fabric_run: str | None) -> Standing:
+    """Only a whole acceptance run can give an acceptance. Any later run can take it away."""
     # A run of other trays under the same name says nothing of this rack.
     own = [run for run in runs if rack.name in run.results.racks and run.results.racks[rack.name].trays == rack.trays]
     if rack.planned or not own:
         return Standing(rack.name, rack.unit, Stage.PLANNED if rack.planned else Stage.UNTESTED)
-    # Any later run can take an acceptance away; only a whole acceptance run can give one.
-    telling = [run for run in own if run.results.can_accept or run.results.racks[rack.name].verdict is Verdict.REJECTED]
-    run = (telling or own)[-1]
-    results, result = run.results, run.results.racks[rack.name]
-    stage = (
-        _stage(result.verdict, any(signer.acceptance for signer in run.signers))
-        if any(each.results.can_accept for each in own)
-        else Stage.BRING_UP
+    whole = [run for run in own if run.results.can_accept]
+    base = (whole or own)[-1]
+    results, result = base.results, base.results.racks[rack.name]
+    stage = _stage(result.verdict, any(signer.acceptance for signer in base.signers)) if whole else Stage.BRING_UP
+    standing = replace(
+        _by(base, Standing(rack.name, rack.unit, stage)),
+        open_items=tuple(item for item in results.diagnoses if rack.name in item.racks and not item.status.good),
+        scale_up_score=result.scale_up_score,
+        scale_out_score=result.scale_out_score,
     )
-    items = tuple(
-        item
-        for item in (own[-1] if stage is Stage.BRING_UP else run).results.diagnoses
-        if rack.name in item.racks and not item.status.good
-    )
-    return Standing(
-        rack.name,
-        rack.unit,
-        stage,
-        results.run,
-        results.ended,
-        items,
-        run.signers,
-        result.scale_up_score,
-        result.scale_out_score,
-    )
+    for run in reversed(own) if whole else ():
+        # The fabric's run is signed too, and its waivers are on the certificate.
+        items = _against(results, run.results, rack.name)
+        if any(item.status is Status.FAIL or run.results.run != fabric_run for item in items):
+            return _taken_away(standing, run, items)
+    return standing
 
 
 def _spanned(site: Site, name: str) -> set[tuple[str, tuple[str, ...], str]]:
@@ -188,20 +202,24 @@ def _spanned(site: Site, name: str) -> set[tuple[str, tuple[str, ...], str]]:
 
 
 def _fabric(site: Site, name: str, runs: Sequence[Past]) -> Standing:
-    own: list[Past] = []
-    for run in runs:
-        fabric = run.results.fabric
-        # A test of the whole site says nothing of the racks that were added after it.
-        covers = name in fabric.covers and _spanned(run.site, name) == _spanned(site, name)
-        # As with a rack, any later run can take the acceptance away.
-        takes_away = own and fabric.verdict is Verdict.REJECTED and name in (*fabric.covers, FABRIC)
-        own += [run] if (covers and Phase.LINKS in run.results.phases) or takes_away else []
-    if not own:
+    own = [run for run in runs if name in (*run.results.fabric.covers, FABRIC)]
+    # A test of the whole site says nothing of the racks that were added after it.
+    whole = [
+        run
+        for run in own
+        if name in run.results.fabric.covers and Phase.LINKS in run.results.phases
+        if _spanned(run.site, name) == _spanned(site, name)
+    ]
+    if not whole:
         return Standing(name, name, Stage.UNTESTED)
-    results, signers = own[-1].results, own[-1].signers
+    results, signers = whole[-1].results, whole[-1].signers
     # Pairs of racks are tests of the fabric too, so the racks must have passed in that run as well.
     verdict = Verdict.INCOMPLETE if results.verdict.exit_code else results.verdict
     if results.fabric.verdict is Verdict.REJECTED:
         verdict = Verdict.REJECTED
     items = tuple(item for item in results.diagnoses if not item.racks and not item.status.good)
-    return Standing(name, name, _stage(verdict, bool(signers)), results.run, results.ended, items, signers)
+    standing = _by(whole[-1], Standing(name, name, _stage(verdict, bool(signers)), open_items=items))
+    for run in reversed(own):
+        if items := _against(results, run.results, None):
+            return _taken_away(standing, run, items)
+    return standing

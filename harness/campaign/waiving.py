@@ -1,5 +1,6 @@
 """Waives a part's findings in a run."""
 
+from dataclasses import replace
 from datetime import UTC, date, datetime
 
 from harness.campaign import runs
@@ -24,7 +25,7 @@ _NO_OUTPUT = (
 def waive(
     folder: RunFolder, part: str, check: str | None, reason: str, approver: str, expires: date, errors_read: bool
 ) -> Waiver:
-    """Covers the findings of a part as they now stand. A later, different finding there is not covered."""
+    """Covers a part's findings as they now stand, in place of any earlier waiver. A later finding is not covered."""
     folder.refuse_if_sealed("rackcheck score makes a new run, in which it can be waived")
     if not reason.strip() or not approver.strip():
         raise InputError("a waiver needs a --reason and an --approver")
@@ -41,7 +42,7 @@ def waive(
     if carried := [finding for finding in bad if finding.carried]:
         raise InputError(f"{carried[0].check} of {part} was carried from the parent run; retest it")
     errors = [f for f in bad if f.status is Status.ERROR and f.evidence and f.cause not in _NO_OUTPUT]
-    covered = [finding for finding in bad if finding.status is Status.FAIL] + (errors if errors_read else [])
+    covered = [f for f in there if f.status in (Status.FAIL, Status.WAIVED)] + (errors if errors_read else [])
     if not covered:
         raise InputError(_why_not(folder, results, part, check, bad, errors))
     waiver = Waiver(
@@ -53,7 +54,11 @@ def waive(
         now,
         tuple((f.check, f.where, f.message) for f in covered),
     )
-    folder.write_waivers((*results.waivers, waiver))
+    others = (
+        replace(old, covers=tuple(cover for cover in old.covers if cover not in waiver.covers))
+        for old in folder.plan().waivers
+    )
+    folder.write_waivers((*(old for old in others if old.covers), waiver))
     return waiver
 
 

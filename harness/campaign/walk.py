@@ -13,7 +13,6 @@ from harness.checks.run import Redo, Run
 from harness.model.exhibits import Exhibit, Figure, Untested
 from harness.model.finding import Finding, Status
 from harness.model.plan import Domain, Plan
-from harness.model.site import FABRIC
 from harness.model.step import Step
 
 _COMPARISONS = (*consistency.CHECKS, *regression.CHECKS)
@@ -112,12 +111,12 @@ class Walk:
         spoken = {rack for finding in findings for rack in finding.racks or ()}
         # Nothing passes by default. At night, a rack whose trays all run others' jobs may well be unreadable.
         for silent in (each for each in due if not check.optional and not spoken.intersection(each.racks)):
-            if not self.run.busy.intersection(silent.trays):
+            if not (self.run.nightly and self.run.busy.intersection(silent.trays)):
                 findings += stamp(
                     self.run, check, [Finding(Status.SKIPPED, silent.name, "there was nothing for it to judge")]
                 )
         exhibits = tuple(item for item in items if not isinstance(item, Finding))
-        carried = self._carry(check, name, {rack for each in due for rack in each.racks})
+        carried = self._carry(check, name, {rack for each in due for rack in each.racks}, findings)
         return Piece(check.name, name, (*carried.findings, *findings), (*carried.exhibits, *exhibits))
 
     def _is_past_the_budget(self, check: Check, items: list[Finding | Exhibit]) -> bool:
@@ -133,16 +132,23 @@ class Walk:
         unmeasured = all(item.status is Status.SKIPPED for item in items if isinstance(item, Finding))
         return spent and unmeasured and not begun and not only_reads
 
-    def _carry(self, check: Check, domain: str | None, redone: set[str]) -> Piece:
+    def _carry(self, check: Check, domain: str | None, redone: set[str], fresh: list[Finding]) -> Piece:
         """The parent's findings for the racks that this retest does not load again."""
         parent = self._carried.get((check.name, domain))
         if parent is None or check.needs is Needs.READING or (domain and redone):
             return Piece(check.name, domain, (), ())
-        mine = set(self.run.plan.scope.racks)
+        plan, measured = self.run.plan, {finding.where for finding in fresh}
+        mine = set(plan.scope.racks)
+
+        def holds(where: str) -> bool:
+            """Of the fabric's findings. A unit or the site counts as all the racks."""
+            spanned = {rack for name in where.split("+") for rack in plan.racks_at(name) or mine}
+            return where not in measured and redone.isdisjoint(spanned) and not plan.reaches_outside(where)
+
         findings = []
         for finding in parent.findings:
             racks = tuple(rack for rack in finding.racks or () if rack in mine - redone)
-            if racks or not (finding.racks or redone or self._reaches_outside(finding.where)):
+            if racks or (not finding.racks and holds(finding.where)):
                 findings.append(
                     replace(
                         finding,
@@ -156,11 +162,6 @@ class Walk:
             for item in parent.exhibits
             if not isinstance(item, Figure | Untested)
             or not (redone.intersection(item.racks) if item.racks else redone)
+            if not (isinstance(item, Figure) and item.where in measured)
         ]
         return Piece(check.name, domain, tuple(findings), tuple(exhibits))
-
-    def _reaches_outside(self, where: str) -> bool:
-        """Whether a test of the fabric took in racks that this run does not have."""
-        plan, names = self.run.plan, where.split("+")
-        absent = [domain for domain in plan.all_domains if domain not in (*plan.domains, *plan.partners)]
-        return any(name in (domain.name, domain.unit, FABRIC) for domain in absent for name in names)

@@ -34,7 +34,9 @@ def series_of(run: Run, figure: Figure) -> Series:
         return collective.repeat(
             run, f"{figure.where}/{test.collective}-confirm", test, domains[0].trays, count, sweep=False
         )
-    return scale_out.trial(run, figure.name, scale_out.TESTS[figure.name], domains, count, label="-confirm").series
+    return scale_out.trial(
+        run, figure.name, scale_out.TESTS[figure.name], domains, count, label="-confirm", sweep=False
+    ).series
 
 
 def measure_again(run: Run, figure: Figure) -> tuple[float, ...] | Finding:

@@ -66,7 +66,8 @@ def nodes(run: Run) -> Yield:
         return
     job = run.evidence.visit.job
     for domain in (*run.plan.domains, *run.plan.partners):
-        spare = run.nightly or (run.redo is not None and not run.redo.phases.get(domain.name))
+        # On a later visit it may have nothing left to do. Whatever it has is reported as skipped.
+        spare = run.nightly or run.evidence.visit.number > 1 or all(run.carries(domain, phase) for phase in Phase)
         racks = None if domain in run.plan.domains else ()
         for tray in domain.trays:
             node = listed.values[JOB].nodes.get(tray)

@@ -1,7 +1,7 @@
 """Each rack against its peers, and each tray against its rack: what clears every floor and is still slow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
@@ -40,7 +40,7 @@ def comparable(run: Run, phase: Phase, of_trays: bool) -> Iterable[list[Figure]]
 
 
 def compare(
-    run: Run, group: list[Figure], limit_name: str, noise: float, stored: Iterable[Figure] = ()
+    run: Run, group: list[Figure], limit_name: str, noise: float, stored: Sequence[Figure] = ()
 ) -> Iterator[tuple[Figure, Finding]]:
     """Screens each figure against the median of the others, and measures a suspect and its peers afresh."""
     limit, method = run.plan.limit(limit_name), run.plan.criteria.method
@@ -54,24 +54,27 @@ def compare(
             )
             gaps[figure] = again.percent_below(figure.value, median(peer.value for peer in peers)), edge, len(peers)
     suspects = [figure for figure, (gap, edge, _) in gaps.items() if gap > edge]
-    decisive = len(group) >= method.racks_to_compare
+    # Figures from other runs only warn, unless the rack is being retested because it was slow.
+    owed = any((figure.where, run.check.phase) in run.plan.scope.owed.comparisons for figure in group)
+    counted = [*group, *stored] if owed else group
+    decisive = len(counted) >= method.racks_to_compare
     typical = median(figure.value for figure in group)
-    witnesses = [figure for figure in group if figure not in suspects and again.can_repeat(run, figure)]
+    sound = [figure for figure in counted if figure not in suspects]
+    witnesses = [figure for figure in sound if figure in group and again.can_repeat(run, figure)]
     witnesses = sorted(witnesses, key=lambda figure: abs(figure.value - typical))[: method.confirming_peers]
-    to_confirm = [figure for figure in suspects if decisive and witnesses and again.can_repeat(run, figure)]
+    to_confirm = [figure for figure in suspects if decisive and sound and again.can_repeat(run, figure)]
     fresh = {figure: again.measure_again(run, figure) for figure in (*to_confirm, *witnesses)} if to_confirm else {}
     yield from ((figure, result) for figure, result in fresh.items() if isinstance(result, Finding))
     reference = [samples for figure in witnesses if isinstance(samples := fresh.get(figure), tuple)]
+    # A retest of one rack holds none of its peers.
+    reference += [figure.samples for figure in sound if not witnesses]
     for figure, (gap, edge, count) in gaps.items():
         status, how = Status.PASS, ""
         if figure in suspects and isinstance(samples := fresh.get(figure), tuple) and reference:
             gap = again.percent_below(fmean(samples), fmean(map(fmean, reference)))
             edge = again.threshold(run.plan.criteria, limit.fail, noise, len(samples), sum(map(len, reference)))
-            status, count, how = (
-                Status.FAIL if gap > edge else Status.PASS,
-                len(reference),
-                f" in {len(samples)} fresh measurements",
-            )
+            status, count = Status.FAIL if gap > edge else Status.PASS, len(reference)
+            how = f" in {len(samples)} fresh measurements"
         elif figure in suspects:
             status, how = Status.WARN, "; too few peers could be measured again to confirm it"
         peers_text = f"{count} peer{'s' * (count > 1)}"
@@ -123,6 +126,7 @@ def _rack_check(phase: Phase) -> Check:
     )
     def check(run: Run) -> Yield:
         compared: set[str] = set()
+        in_doubt: set[str] = set()
         groups = [
             group
             for group in comparable(run, phase, of_trays=False)
@@ -136,10 +140,15 @@ def _rack_check(phase: Phase) -> Check:
                 run, group, "consistency.rack", again.noise_of(run.plan.criteria, group), stored
             ):
                 compared.update(figure.racks)
+                in_doubt.update(figure.racks if finding.status is Status.WARN else ())
                 if _judged(run, phase, figure) or finding.value is None:
                     yield from _attributed(run, figure, finding, group)
         if alone := tuple(sorted({rack for group in groups for figure in group for rack in figure.racks} - compared)):
             yield Untested(f"{phase} against peers", "no other rack has comparable figures", alone)
+        for name, owed in run.plan.scope.owed.comparisons:
+            if owed is phase and not (compared - in_doubt).issuperset(run.plan.domain_of[name].racks):
+                message = "it was slower than its peers; retest it beside two racks with the same software and settings"
+                yield Finding(Status.SKIPPED, name, message)
 
     return check
 

@@ -91,7 +91,7 @@ def read(
     for host in hosts:
         if host not in answers:
             readings.gaps.append(run.skipped(host))
-        # Many sites let nobody log in to a tray that runs another's job.
-        elif not (host in run.busy and answers[host].exit.ending is Ending.NOT_STARTED):
+        # Many sites let nobody log in to a tray that runs another's job. Only a night can do without it.
+        elif not (run.nightly and host in run.busy and answers[host].exit.ending is Ending.NOT_STARTED):
             readings.take(host, probe.name, answers[host])
     return readings

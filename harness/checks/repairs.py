@@ -38,6 +38,9 @@ def changes(run: Run) -> Yield:
     changed: dict[Repaired, str] = {}
     for now in (item for item in run.exhibits if isinstance(item, Asset)):
         was, host = run.redo.parent_assets.get(now.where), host_of(now.where)
+        if was is None and host == now.where:
+            # A switch tray that could not be asked carried the parent's load all the same.
+            continue
         if was is None or was.serial != now.serial:
             changed[Repaired(now.where, _replacing(now.where))] = (
                 f"serial {was.serial} is now {now.serial}" if was else "the parent run did not see it"

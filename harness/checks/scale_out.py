@@ -73,12 +73,19 @@ def limit_for(run: Run, test: Test, trays: tuple[str, ...]) -> Limit | None:
 
 
 def trial(
-    run: Run, name: str, test: Test, domains: Sequence[Domain], count: int, where: str = "", label: str = ""
+    run: Run,
+    name: str,
+    test: Test,
+    domains: Sequence[Domain],
+    count: int,
+    where: str = "",
+    label: str = "",
+    sweep: bool = True,
 ) -> Trial:
     where = where or pairing.name_of(domains)
     trays = pairing.trays_of(domains) if test.split else tuple(tray for domain in domains for tray in domain.trays)
     series = repeat(
-        run, f"{where}/{name.partition('.')[2]}{label}", test, trays, count, sweep=not run.nightly and not label
+        run, f"{where}/{name.partition('.')[2]}{label}", test, trays, count, sweep=sweep and not run.nightly
     )
     limit = limit_for(run, test, trays)
     finding = judge(series, where, limit)
@@ -121,6 +128,14 @@ def cleared(run: Run, test: Test, domains: Sequence[Domain]) -> dict[Domain, str
     return {domain: gates.scale_out(run, domain, program) for domain in domains}
 
 
+def with_begun(run: Run, name: str, pairs: list[pairing.Pair], fit: Sequence[Domain]) -> list[pairing.Pair]:
+    """A rack that becomes fit later changes the pairs. Those already begun stay, or a failure could drop out."""
+    ending, by_name = f"/{name.partition('.')[2]}-1.1", {domain.name: domain for domain in fit}
+    named = (key.removesuffix(ending).partition("+") for key in run.evidence.records if key.endswith(ending))
+    begun = [(by_name[one], by_name[other]) for one, _, other in sorted(named) if {one, other} <= by_name.keys()]
+    return list(dict.fromkeys((*pairs, *begun)))
+
+
 def _in_pairs(run: Run, name: str) -> Yield:
     test, due = TESTS[name], run.loading(Phase.SCALE_OUT)
     reasons = cleared(run, test, (*run.plan.domains, *run.plan.partners))
@@ -132,15 +147,24 @@ def _in_pairs(run: Run, name: str) -> Yield:
         for domain in due
         if reasons[domain] and (test.split or not lone)
     )
-    pairs = pairing.within_units(subjects, partners)
+    pairs = with_begun(run, name, pairing.within_units(subjects, partners), (*subjects, *partners))
     if subjects and not pairs:
         yield from _alone(run, name, subjects[0], lone)
         return
     trials = [trial(run, name, test, pair, run.plan.repeats) for pair in pairs]
     if any(one.series.pending for one in trials):
-        yield from (replace(one.finding, racks=_racks(one.domains, subjects)) for one in trials)
+        yield from (finding for one in trials for finding in _unsettled(one, subjects))
     else:
         yield from _settle(run, name, trials, subjects, partners)
+
+
+def _unsettled(one: Trial, subjects: list[Domain]) -> Iterator[Finding]:
+    """While other pairs are still to run, a failure is neither rack's yet."""
+    own = replace(one.finding, racks=_racks(one.domains, subjects))
+    if own.status is Status.FAIL:
+        yield laid_to_fabric(one)
+        own = Finding(Status.SKIPPED, own.where, "the pair failed, and no rack has been singled out", racks=own.racks)
+    yield own
 
 
 def _alone(run: Run, name: str, domain: Domain, lone: bool) -> Yield:
@@ -185,7 +209,7 @@ def _settle(run: Run, name: str, trials: list[Trial], subjects: list[Domain], pa
     culprits = {domain for one in bad for domain in _named(run, one)}
     unexplained = [domain for one in bad if not culprits.intersection(one.domains) for domain in one.domains]
     solos = [
-        trial(run, name, RAIL_SPLIT, [domain], 1, label="-alone")
+        trial(run, name, RAIL_SPLIT, [domain], 1, label="-alone", sweep=False)
         for domain in dict.fromkeys(unexplained)
         if domain not in sound
     ]
@@ -204,7 +228,7 @@ def _settle(run: Run, name: str, trials: list[Trial], subjects: list[Domain], pa
         else pairing.new_partners(unproven, sound, tried)
         or [pair for pair in pairing.within_units(unproven, []) if pair not in tried]
     )
-    for second in [trial(run, name, test, pair, run.plan.repeats) for pair in again]:
+    for second in [trial(run, name, test, pair, run.plan.repeats, label="-again") for pair in again]:
         partner, domain = second.domains
         yield from figures(run, name, second.series, second.finding.where, second.limit)
         if second.finding.status.good or second.series.pending:

@@ -13,6 +13,7 @@ from harness.checks.probes import IDENTITY, KERNEL_LOG
 from harness.checks.readings import read
 from harness.checks.run import Run
 from harness.checks.scale_up import TESTS, explain, limit_for
+from harness.model import hosts
 from harness.model.criteria import Limit
 from harness.model.exhibits import SoakPoint, SoakTrace
 from harness.model.finding import Basis, Finding, Phase, Status
@@ -46,15 +47,24 @@ def _soak(run: Run, domain: Domain) -> Soak:
             counters.snapshot(run, domain, after_load.SOAK_START)
     if "soak.xids" in run.plan.scope.checks:
         read(run, KERNEL_LOG, domain, after_load.SOAK_START)
-        read(run, IDENTITY, domain, after_load.SOAK_START)
+        if rebooted := _rebooted(run, domain):
+            run.closed = f"{hosts.fold(rebooted)} rebooted, so further hours could not count; retest the run"
     gpus_of(run, domain, after_load.SOAK_START)
-    soak, cycle = Soak(), 0
-    while not soak.faults and not soak.slowdowns and (soak.seconds < 3600 * run.soak_hours(domain)):
+    soak, cycle, due_s = Soak(), 0, 3600 * run.soak_hours(domain)
+    waived = {cover[1:] for waiver in run.plan.waivers for cover in waiver.covers}
+    while not soak.faults and waived.issuperset(soak.slowdowns.items()) and soak.seconds < due_s:
         cycle += 1
         _collective(run, domain, soak, cycle)
         if not soak.faults or run.foreseen:
             _burn(run, domain, soak, cycle)
     return soak
+
+
+def _rebooted(run: Run, domain: Domain) -> list[str]:
+    """Since the soak began, as far as this visit saw on arriving."""
+    before, visit = read(run, IDENTITY, domain, after_load.SOAK_START).values, run.evidence.visit.number
+    now = read(run, IDENTITY, domain, f"-visit-{visit}").values if visit > 1 else {}
+    return [tray for tray in now if tray in before and now[tray].boot != before[tray].boot]
 
 
 def _collective(run: Run, domain: Domain, soak: Soak, cycle: int) -> None:
@@ -83,7 +93,8 @@ def _burn(run: Run, domain: Domain, soak: Soak, cycle: int) -> None:
     for where, celsius in burned.hottest_c.items():
         soak.hottest_c[where] = max(soak.hottest_c.get(where, 0), celsius)
     for each in burned.throttled:
-        soak.slowdowns[each.where] = f"{each.message} after {hours:.1f} h, at up to {burned.hottest_c[each.where]:g} C"
+        message = f"{each.message} after {hours:.1f} h, at up to {burned.hottest_c[each.where]:g} C"
+        soak.slowdowns.setdefault(each.where, message)
     if burned.hottest_c:
         soak.points.append(SoakPoint(round(hours, 3), max(burned.hottest_c.values()), burned.power_kw))
 

@@ -124,5 +124,9 @@ def firmware(run: Run, domain: Domain) -> Yield:
     serials = _show(run, domain, "platform", nvos.parse_serial)
     yield from (*readings.gaps, *serials.gaps)
     versions = {tray: shown.value for tray, shown in readings.values.items()}
-    yield from (Asset(tray, shown.value, versions=versions.get(tray, {})) for tray, shown in serials.values.items())
+    yield from (
+        Asset(tray, serials.values[tray].value, versions=own)
+        for tray, own in versions.items()
+        if tray in serials.values
+    )
     yield from agree(versions, run.plan.site.versions.switch_firmware)

@@ -7,7 +7,7 @@ from harness.checks import pairing
 from harness.checks.check import ACCEPTANCE, Needs, Yield, site_check
 from harness.checks.collective import figures
 from harness.checks.run import Run
-from harness.checks.scale_out import ALLTOALL, KNOWN_FAULTS, Trial, cleared, laid_to_fabric, trial
+from harness.checks.scale_out import ALLTOALL, KNOWN_FAULTS, Trial, cleared, laid_to_fabric, trial, with_begun
 from harness.model.exhibits import Untested
 from harness.model.finding import Finding, Phase, Status
 from harness.model.plan import Domain, Plan, by_unit
@@ -68,9 +68,8 @@ def across_units(run: Run) -> Yield:
     domains = [domain for members in units.values() for domain in members]
     fit = [domain for domain, reason in cleared(run, ALLTOALL, domains).items() if not reason]
     yield from _held_back(run, "+".join(units), domains) if len(units) > 1 else ()
-    trials = [
-        trial(run, "scale-out.across-units", ALLTOALL, pair, run.plan.repeats) for pair in pairing.across_units(fit)
-    ]
+    pairs = with_begun(run, "scale-out.across-units", pairing.across_units(fit), fit)
+    trials = [trial(run, "scale-out.across-units", ALLTOALL, pair, run.plan.repeats) for pair in pairs]
     for one in trials:
         yield from figures(run, "scale-out.across-units", one.series, one.finding.where, one.limit)
     yield from _blame(run, trials)

@@ -14,7 +14,7 @@ from harness.cli import terminal
 from harness.cli.visiting import Access, visit
 from harness.model import hosts
 from harness.model.errors import InputError, suggest
-from harness.model.finding import DataPath, Phase, Verdict
+from harness.model.finding import DataPath, Phase
 from harness.model.plan import Plan, Profile, Rescored
 from harness.sim.sites import simulated_site
 from harness.sim.world import World
@@ -82,8 +82,10 @@ def run(site: SiteFile, chosen: Options, out: Path | None, access: Access) -> in
         return visit(_create(history, plan, site, out), access, site)
 
 
-def _create(history: History, plan: Plan, site: SiteFile, out: Path | None) -> RunFolder:
-    folder = RunFolder.create(out or site.runs / plan.scope.id, plan, site.text)
+def _create(
+    history: History, plan: Plan, site: SiteFile, out: Path | None, parent: RunFolder | None = None
+) -> RunFolder:
+    folder = RunFolder.create(out or site.runs / plan.scope.id, plan, site.text, parent)
     history.enrol(folder)
     return folder
 
@@ -115,16 +117,10 @@ def retest(
         contents = runs.open_contents(parent)
         chosen, before = retesting.options_for(contents.plan, racks, partners), judge(contents)
         plan = plan_for(site, chosen, max(before.ended, history.last_ended() or before.ended))
-        later = [
-            history.open(entry.run).results()
-            for entry in history.runs()
-            if entry.started > before.started and entry.verdict is Verdict.REJECTED
-        ]
+        later = retesting.later_runs(history, before)
         plan = retesting.plan_retest(plan, contents.plan, before, repairs, later)
         plan = replace(plan, earlier=earlier.gather(plan, history))
-        folder = _create(history, plan, site, out)
-        parent.copy_inputs(folder.path / "parent")
-        return visit(folder, access, site)
+        return visit(_create(history, plan, site, out, parent), access, site)
 
 
 def import_files(paths: list[Path], site: SiteFile, nodes: str | None, expect: str | None, out: Path | None) -> int:
@@ -155,5 +151,8 @@ def score(path: Path, criteria: Path | None, out: Path | None) -> int:
         while ancestor:
             ancestor.freeze(replace(ancestor.plan(), criteria=other))
             ancestor = ancestor.parent
+        site = SiteFile(folder.site_file(), "", plan.site, other)
+        if criteria and site.runs.is_dir():
+            History(site).enrol(folder)
     with folder.locked():
         return terminal.conclude(folder, runs.conclude(folder))

@@ -9,7 +9,7 @@ from functools import cached_property
 from harness.model.criteria import Criteria, Limit, NicProfile, RepairKind, Shape
 from harness.model.earlier import Earlier
 from harness.model.finding import Phase, host_of
-from harness.model.site import Rack, Site
+from harness.model.site import FABRIC, Rack, Site
 
 
 class Profile(StrEnum):
@@ -45,6 +45,18 @@ class Repaired:
 
 
 @dataclass(frozen=True, slots=True)
+class Owed:
+    """What a retest must show, by domain. It is fixed when the retest is planned: re-scoring can only add to it."""
+
+    phases: tuple[tuple[str, Phase], ...] = ()
+    soak_hours: dict[str, float] = field(default_factory=dict)
+    pairs: tuple[str, ...] = ()
+    """They failed in a pair, so passing alone does not clear them."""
+    comparisons: tuple[tuple[str, Phase], ...] = ()
+    """They were slower than their peers, so having none does not clear them."""
+
+
+@dataclass(frozen=True, slots=True)
 class Rescored:
     run: str
     criteria_digest: str
@@ -77,8 +89,7 @@ class Scope:
     cabling: tuple[PlannedCable, ...] = ()
     rescored: Rescored | None = None
     repairs: tuple[Repaired, ...] = ()
-    failed_since: tuple[tuple[str, Phase], ...] = ()
-    """In a retest: each domain and phase that a run later than the parent failed."""
+    owed: Owed = field(default_factory=Owed)
     format: int = 1
 
 
@@ -147,6 +158,11 @@ class Plan:
             return (rack.name,)
         domain = self.domain_of.get(name)
         return () if domain is None else (name,) if name in domain.racks else domain.racks
+
+    def reaches_outside(self, where: str) -> bool:
+        """Whether a pair, a unit or the fabric takes in racks that this run does not have."""
+        absent = set(self.all_domains) - {*self.domains, *self.partners}
+        return any(name in (domain.name, domain.unit, FABRIC) for domain in absent for name in where.split("+"))
 
     @cached_property
     def nics(self) -> NicProfile:

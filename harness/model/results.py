@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from harness.model.criteria import Limit
 from harness.model.earlier import Night, OpenItem
@@ -51,6 +52,7 @@ class Retest:
     found: tuple[Diagnosis, ...]
     repairs: tuple[Repaired, ...]
     redone: dict[str, tuple[Phase, ...]]
+    soak_hours: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,3 +107,16 @@ class Results:
     def can_accept(self) -> bool:
         """Whether it was a whole acceptance run, whatever its verdict."""
         return self.profile is Profile.ACCEPTANCE and set(self.phases) == set(Phase) and not self.imported
+
+    @property
+    def original(self) -> str:
+        """The run that collected its evidence."""
+        return self.rescored.run if self.rescored else self.run
+
+    def seen_at(self, finding: Finding) -> datetime:
+        """When its last evidence was taken. A run that was resumed can outlast others that began after it."""
+        return max((self._taken.get(path, self.started) for path in finding.evidence), default=self.started)
+
+    @cached_property
+    def _taken(self) -> dict[str, datetime]:
+        return {path: step.started for step in self.steps for path in step.evidence}

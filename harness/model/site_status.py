@@ -28,6 +28,8 @@ class Standing:
     unit: str
     stage: Stage
     run: str | None = None
+    folder: str | None = None
+    """The run's, relative to the site's runs folder. In a certificate it has the run's name."""
     ended: datetime | None = None
     open_items: tuple[Diagnosis, ...] = ()
     signers: tuple[Signer, ...] = ()

@@ -135,7 +135,7 @@ def show_status(console: Console, status: SiteStatus) -> None:
         [
             names.get(each.name, each.name),
             styled(each.stage),
-            each.run,
+            each.folder,
             ", ".join(item.part for item in each.open_items[:3])
             + (f" and {len(each.open_items) - 3} more" if len(each.open_items) > 3 else "")
             or None,

@@ -21,6 +21,7 @@ from harness.model.exhibits import Asset, Counts, Figure
 from harness.model.finding import Status, Verdict, host_of
 from harness.model.plan import Profile
 from harness.model.results import Changes, Results
+from harness.model.site import FABRIC
 from harness.model.site_status import RunEntry
 from harness.store import files, seal
 from harness.store.run_folder import RunFolder, exclusive
@@ -168,6 +169,26 @@ class History:
         """Oldest first."""
         return [entry for entry, _ in self._entries.values()]
 
+    def unfinished(self) -> list[RunFolder]:
+        """The runs that are going on, or were killed. Having no results, they are not in the index."""
+        found = []
+        for folder in (RunFolder(plan.parent) for plan in sorted(self.folder.glob("*/plan.json"))):
+            with suppress(InputError):
+                if not (folder.path / "results.json").exists():
+                    site, scope = folder.site(), folder.scope()
+                    mine = (site.name, site.simulator is not None) == self._key
+                    found += [folder] if mine and not scope.imported and scope.profile is not Profile.NIGHTLY else []
+        return found
+
+    def last_rejecting_nights(self) -> dict[str, str]:
+        """By rack. Under FABRIC is the last night that was rejected at all."""
+        return {
+            rack: entry.run
+            for entry in self.runs()
+            for rack, verdict in (entry.racks | {FABRIC: entry.verdict}).items()
+            if verdict is Verdict.REJECTED and entry.profile == Profile.NIGHTLY
+        }
+
     def open(self, run: str) -> RunFolder:
         return RunFolder(self.folder / self._entries[run][0].folder)
 
@@ -236,14 +257,18 @@ class History:
         return {rack: (run, origin) for _, _, rack, run, origin in sorted(events)}
 
     def prune(self, before: datetime, keep: Collection[str]) -> list[str]:
-        """Removes old runs that are not signed, not a baseline, and not a rack's latest acceptance."""
+        """Removes old nights that are not signed, not a baseline, and not the last to reject a rack."""
         kept = {
             *keep,
             *(move.run for move in self.moves()),
-            *(entry.run for entry in self.acceptances().values()),
+            *self.last_rejecting_nights().values(),
             *self.nights()[-1:],
         }
-        old = [entry for entry in self.runs() if entry.ended < before and entry.run not in kept]
+        old = [
+            entry
+            for entry in self.runs()
+            if entry.ended < before and entry.profile == Profile.NIGHTLY and entry.run not in kept
+        ]
         # A run that --out put elsewhere is the user's to remove.
         old = [
             entry for entry in old if not self.open(entry.run).is_sealed and not self.open(entry.run).path.is_symlink()

@@ -55,10 +55,12 @@ class RunFolder:
         return cls(path)
 
     @classmethod
-    def create(cls, path: Path, plan: Plan, site_text: str) -> "RunFolder":
+    def create(cls, path: Path, plan: Plan, site_text: str, parent: "RunFolder | None" = None) -> "RunFolder":
         refuse_if_used(path)
         folder = cls(path)
         files.write(path / "site.toml", site_text)
+        if parent:
+            parent.copy_inputs(path / "parent")
         folder.freeze(plan)
         return folder
 
@@ -123,9 +125,11 @@ class RunFolder:
         return Path(self._visits().site_file or self.path / "site.toml")
 
     def add_visit(self, visit: Visit, site_file: Path | None = None) -> None:
+        """The run has no results until the visit ends, so that a crash leaves none that are out of date."""
         stored = self._visits()
         visits = _Visits((*stored.visits, visit), str(site_file.absolute()) if site_file else stored.site_file)
         files.write(self.path / "visits.json", files.to_json(visits))
+        (self.path / "results.json").unlink(missing_ok=True)
 
     def results(self) -> Results:
         if not (self.path / "results.json").is_file():

@@ -1,20 +1,20 @@
-"""`resume` and `retest` neither erase a failure nor throw away what was proved."""
+"""`resume` neither erases a failure nor throws away what was proved."""
 
 from dataclasses import replace
+from datetime import date
 from threading import Event
 
 import pytest
 
 from harness.campaign.judge import Contents, judge
 from harness.campaign.loop import run_campaign
-from harness.campaign.retesting import plan_retest
 from harness.checks.evidence import Evidence
-from harness.model.errors import InputError
+from harness.model.plan import Waiver
 from harness.model.step import Ending, Exit, Output, Visit
 from harness.sim.launcher import SimulatedLauncher
 from harness.sim.sites import simulated_site
 from harness.store.memory import MemoryStore
-from tests.support.simulation import collect, plan_for, punch_list, verdicts
+from tests.support.simulation import START, collect, plan_for, punch_list, verdicts
 from tests.support.tampering import ALWAYS, Edited, scaled, swap
 
 SOAK = (*ALWAYS, "nvlink.error-counters", "soak.load", "soak.thermal", "soak.error-growth")
@@ -47,13 +47,6 @@ def resumed(plan, first, second):
     return judge(contents)
 
 
-def retested(parent, plan, later=()):
-    plan, store = plan_retest(plan, parent.plan, judge(parent), [], later), MemoryStore()
-    contents = Contents(plan, Evidence(store, [], [Visit(1, plan.scope.started)]), parent)
-    run_campaign(contents, SimulatedLauncher(plan), store, Event())
-    return judge(contents)
-
-
 @pytest.mark.parametrize(
     ("step", "edit", "found"),
     [
@@ -80,21 +73,46 @@ def test_a_rack_keeps_its_pair_tests_when_its_partner_is_drained_for_repair():
     assert verdicts(results) == {"r01": "accepted", "r02": "rejected"}
 
 
-def test_a_retest_runs_the_checks_that_its_parent_left_out():
-    parent = collect(site(checks=ALWAYS))
-    results = retested(parent, site(1, "thermal:r01-t07/gpu2", checks=SOAK))
-    assert punch_list(results) == [("r01-t07/gpu2", "thermal")]
+def test_a_failed_pair_stands_when_a_rack_joins_and_the_pairs_change():
+    plan = plan_for(simulated_site(4, per_unit=4), (*ALWAYS, "scale-out.alltoall"))
+
+    class First(Edited):
+        def wait(self):
+            drain = swap(r"r01-t07\|idle\|\S*", "r01-t07|drained|repair")
+            return [
+                replace(each, outputs={host: drain(own) for host, own in each.outputs.items()})
+                for each in super().wait()
+            ]
+
+    results = resumed(plan, First(plan, r"r02\+r03/alltoall", scaled(0.5)), SimulatedLauncher(plan))
+    assert {f.where: f.status for f in results.findings if f.check == "scale-out.alltoall"} == {
+        "r01+r02": "pass",
+        "r03+r04": "pass",
+        "r02+r03": "fail",
+        "r02+r04": "pass",
+    }
 
 
-def test_a_retest_does_not_carry_what_a_later_run_failed():
-    checks = (*ALWAYS, "scale-up.all-reduce")
-    parent, decayed = collect(site(checks=checks)), site(1, "nvls-off:r01", checks=checks)
-    assert retested(parent, decayed, [judge(collect(decayed))]).verdict == "rejected"
+def test_a_soak_does_not_go_on_after_a_reboot():
+    plan = site(checks=(*SOAK, "soak.xids"))
+    rebooted = Edited(plan, "identity", swap("^boot .*", "boot another"), "r01-t03")
+    results = resumed(plan, CutShort(plan, "soak-1-burn", lambda output: output), rebooted)
+    assert results.verdict == "incomplete"
+    assert any("r01-t03 rebooted" in gap.reason for gap in results.not_tested)
+    assert not [step.key for step in results.steps if "soak-2" in step.key or step.key.endswith("burn.2")]
 
 
-def test_a_rack_that_failed_in_a_pair_is_not_retested_alone():
-    plan = site(3, checks=PAIRS)
-    parent = collect(plan, Edited(plan, r"^(r0\d\+r02|r02\+r0\d)/rail-split", scaled(0.5)))
-    assert verdicts(judge(parent))["r02"] == "rejected"
-    with pytest.raises(InputError, match="--partner"):
-        retested(parent, plan_for(simulated_site(3), PAIRS, racks=["r02"]))
+@pytest.mark.parametrize(("rack", "due"), [("r01", "incomplete"), ("r02", "accepted")])
+def test_a_rack_that_is_busy_on_a_later_visit_keeps_only_what_it_finished(rack, due):
+    plan = site(2, checks=SOAK)
+    first = CutShort(plan, "soak-1-burn", lambda output: output)
+    first.cut = "r01/soak-1-burn"
+    results = resumed(plan, first, Edited(plan, "slurm/nodes-2", swap(rf"({rack}-t..)\|idle", r"\1|allocated")))
+    assert verdicts(results)[rack] == due
+
+
+def test_a_soak_goes_on_past_a_slowdown_that_was_waived():
+    plan = site(1, "thermal:r01-t07/gpu2", checks=SOAK)
+    covers = tuple((f.check, f.where, f.message) for f in judge(collect(plan)).findings if f.status == "fail")
+    waiver = Waiver("r01-t07/gpu2", None, "agreed", "the customer", date(2030, 1, 1), START, covers)
+    assert judge(collect(replace(plan, waivers=(waiver,)))).verdict == "accepted-with-waivers"

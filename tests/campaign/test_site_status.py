@@ -1,24 +1,40 @@
 """What stands between signed runs and the site's certificate."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from harness.campaign.judge import judge
 from harness.campaign.site_status import Past, roll_up
 from harness.model.finding import Phase, Status, Verdict
+from harness.model.plan import Rescored
 from harness.model.signoff import Signer
 from harness.sim.sites import simulated_site
 from tests.support.simulation import START, collect, plan_for
 from tests.support.tampering import ALWAYS
 
-CHECKS = (*ALWAYS, "scale-up.all-reduce", "scale-up.rack-peers", "links.rails", "scale-out.alltoall", "scale-out.unit")
+CHECKS = (
+    *ALWAYS,
+    "links.firmware",
+    "scale-up.all-reduce",
+    "scale-up.rack-peers",
+    "links.rails",
+    "scale-out.alltoall",
+    "scale-out.unit",
+)
 SIGNED = (Signer("01-engineer", "engineer@example.com", "engineer", START, True, ()),)
 
 
-def past(size, *faults, **options):
-    plan = plan_for(simulated_site(size, faults=faults, per_unit=2), CHECKS, **options)
-    return Past(judge(collect(plan)), SIGNED, plan.site)
+def past(size, *faults, day=0, simulator="", **options):
+    text = simulated_site(size, faults=faults, per_unit=2).replace("[simulator]", f"[simulator]\n{simulator}")
+    plan = plan_for(text, CHECKS, now=START + timedelta(days=day), **options)
+    return Past(judge(collect(plan)), SIGNED, plan.site, f"day-{day}")
+
+
+def waived(run):
+    diagnoses = tuple(replace(item, status=Status.WAIVED) for item in run.results.diagnoses)
+    return replace(run, results=replace(run.results, diagnoses=diagnoses))
 
 
 def status(*runs):
@@ -32,18 +48,43 @@ def two_racks():
 
 def test_the_fabric_is_due_again_when_the_site_grows(two_racks):
     assert status(two_racks).verdict == "accepted"
-    grown = status(two_racks, past(4, racks=["r[03-04]"]))
+    grown = status(two_racks, past(4, day=1, racks=["r[03-04]"]))
     assert grown.obstacles == ("the fabric of the whole site: untested, not signed",)
 
 
 def test_any_later_run_can_reject_the_fabric(two_racks):
-    assert status(two_racks, past(2, "adaptive-routing-off:su1", phases=[Phase.SCALE_OUT])).verdict == "rejected"
+    assert status(two_racks, past(2, "adaptive-routing-off:su1", day=1, phases=[Phase.SCALE_OUT])).verdict == "rejected"
 
 
 def test_a_slow_rack_that_was_waived_does_not_block_the_certificate():
     run = past(4, "rack-slow:r02:0.05")
-    waived = [replace(f, status=Status.WAIVED) if f.status is Status.FAIL else f for f in run.results.findings]
+    findings = [replace(f, status=Status.WAIVED) if f.status is Status.FAIL else f for f in run.results.findings]
     racks = {name: replace(rack, verdict=Verdict.ACCEPTED) for name, rack in run.results.racks.items()}
     accepted = replace(run.results, verdict=Verdict.ACCEPTED, racks=racks)
     assert status(replace(run, results=accepted)).verdict == "rejected"
-    assert status(replace(run, results=replace(accepted, findings=tuple(waived)))).obstacles == ()
+    assert status(replace(run, results=replace(accepted, findings=tuple(findings)))).obstacles == ()
+
+
+def test_a_part_that_was_swapped_after_the_acceptance_needs_a_retest(two_racks):
+    swapped = past(2, day=1, simulator='replaced = ["r02-t07"]', phases=[Phase.LINKS])
+    assert status(two_racks, swapped).obstacles[0] == "r02: r02-t07 changed after its acceptance; retest day-0"
+
+
+def test_a_run_that_began_earlier_and_failed_later_takes_the_acceptance_away(two_racks):
+    failed = past(2, "nvls-off:r01", day=1, phases=[Phase.SCALE_UP])
+    resumed = replace(failed, results=replace(failed.results, started=START - timedelta(days=1)))
+    assert status(resumed, two_racks).verdict == "rejected"
+    assert status(past(2, "nvls-off:r01", day=-1), two_racks).verdict == "accepted"
+
+
+def test_only_a_waiver_in_the_acceptance_excuses_a_fault_that_is_found_again(two_racks):
+    again = past(2, "nvls-off:r01", day=1, phases=[Phase.SCALE_UP])
+    assert status(two_racks, waived(again)).racks[0].stage == "incomplete"
+    known = replace(two_racks.results, diagnoses=waived(again).results.diagnoses)
+    assert status(replace(two_racks, results=known), again).racks[0].stage == "signed"
+
+
+def test_an_unsigned_copy_does_not_take_the_place_of_a_signed_run(two_racks):
+    results = two_racks.results
+    copy = replace(results, run=f"{results.run}-scored", rescored=Rescored(results.run, results.criteria_digest))
+    assert status(two_racks, replace(two_racks, results=copy, signers=())).obstacles == ()

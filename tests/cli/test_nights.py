@@ -138,3 +138,23 @@ def test_the_index_is_made_again_and_simulated_runs_stay_out_of_real_history(sit
 def test_a_night_overlaps_no_other_run(site):
     with History(load_site(site / "site.toml")).locked():
         assert "another run" in rackcheck("run", "--site", site / "site.toml", "--profile", "nightly", code=2).stderr
+
+
+def stages(folder):
+    status = json.loads(rackcheck("status", "--site", folder / "site.toml", "--json").stdout)
+    return [rack["stage"] for rack in status["racks"]]
+
+
+def test_a_night_withholds_the_certificate_until_another_finds_its_fault_fixed(site):
+    night(site, 2, "nvls-off:r01", code=1)
+    night(site, 3, "busy:r01")
+    assert stages(site) == ["rejected", "signed"]
+    night(site, 4)
+    assert stages(site) == ["signed", "signed"]
+
+
+def test_a_run_that_was_killed_counts_in_the_status(site):
+    path = write_site(site, 2, ["nvlink-down:r02-t07/gpu2/link11"], simulator={"start": "2027-01-02T02:00:00Z"})
+    rackcheck("run", "--site", path, "--rack", "r02", "--phase", "nvlink", "--out", site / "runs/killed", code=1)
+    (site / "runs/killed/results.json").unlink()
+    assert stages(site) == ["signed", "rejected"]

@@ -202,9 +202,11 @@ def test_a_waiver_keeps_the_measurement_in_view_and_cannot_cover_what_was_not_te
     assert findings_of(results_of(run), check="scale-up.pair-one-way", where="r01-t07/gpu2", status="fail")
 
 
-def test_an_error_is_waived_only_once_its_output_was_read(tmp_path):
+def test_an_error_is_waived_only_once_its_output_was_read_and_the_waiver_can_be_renewed(tmp_path):
     run, site = tmp_path / "run", write_site(tmp_path, 1, tools={"imex_ctl": "sinfo"})
     rackcheck("run", "--site", site, "--phase", "inventory", "--out", run, code=3)
     assert "--output-read" in rackcheck("waive", run, "--part", "r01", *WAIVER, code=2).stderr
     rackcheck("waive", run, "--part", "r01", *WAIVER, "--output-read")
     assert results_of(run)["verdict"] == "passed"
+    rackcheck("waive", run, "--part", "r01", *WAIVER[:-1], "2099-01-01")
+    assert [waiver["expires"] for waiver in results_of(run)["waivers"]] == ["2099-01-01"]

@@ -1,0 +1,145 @@
+"""A retest carries only evidence that still holds, and loads no more than it must."""
+
+from dataclasses import replace
+from datetime import date, timedelta
+from threading import Event
+
+import pytest
+
+from harness.campaign.judge import Contents, judge
+from harness.campaign.loop import run_campaign
+from harness.campaign.retesting import plan_retest
+from harness.checks.evidence import Evidence
+from harness.model.criteria import RepairKind
+from harness.model.errors import InputError
+from harness.model.plan import Repaired, Waiver
+from harness.model.step import Ending, Exit, Output, Visit
+from harness.sim.launcher import SimulatedLauncher
+from harness.sim.sites import simulated_site
+from harness.store.memory import MemoryStore
+from tests.support.simulation import START, collect, plan_for, punch_list, verdicts
+from tests.support.tampering import ALWAYS, Edited, scaled
+
+SOAK = (*ALWAYS, "soak.load", "soak.thermal")
+PARTS = (*SOAK, "inventory.gpus", "nvlink.switch-firmware", "inventory.changes")
+PEERS = (*ALWAYS, "scale-up.all-reduce", "scale-up.rack-peers")
+PAIRS = (*ALWAYS, "links.state", "scale-out.rail-split")
+ALLTOALL = (*ALWAYS, "scale-out.alltoall", "scale-out.unit")
+
+
+def site(size, checks, *faults, day=0, simulator="", per_unit=None, **options):
+    text = simulated_site(size, faults=faults, per_unit=per_unit).replace("[simulator]", f"[simulator]\n{simulator}")
+    return plan_for(text, checks, now=START + timedelta(days=day), **options)
+
+
+def retest(parent, plan, *repairs, later=(), edit=None):
+    plan, store = plan_retest(plan, parent.plan, judge(parent), repairs, [judge(run) for run in later]), MemoryStore()
+    contents = Contents(plan, Evidence(store, [], [Visit(1, plan.scope.started)]), parent)
+    run_campaign(contents, Edited(plan, *edit) if edit else SimulatedLauncher(plan), store, Event())
+    return contents
+
+
+def soaked(contents):
+    """In hours of a real soak."""
+    return round(72 * judge(contents).retest.soak_hours["r01"])
+
+
+@pytest.fixture(scope="module")
+def accepted():
+    return collect(site(1, PARTS))
+
+
+def test_it_runs_the_checks_that_its_parent_left_out():
+    results = judge(retest(collect(site(1, ALWAYS)), site(1, SOAK, "thermal:r01-t07/gpu2")))
+    assert punch_list(results) == [("r01-t07/gpu2", "thermal")]
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("nvls-off:r01", "rejected"), ("fabric-unready:r01-t03", "incomplete")])
+def test_it_does_not_carry_what_went_wrong_in_a_later_run(fault, verdict):
+    parent, later = collect(site(1, PEERS)), collect(site(1, PEERS, fault, day=1))
+    assert judge(retest(parent, site(1, PEERS, fault, day=2))).verdict == "accepted"
+    assert judge(retest(parent, site(1, PEERS, fault, day=2), later=[later])).verdict == verdict
+
+
+def test_it_owes_the_soak_for_a_repair_that_an_unfinished_sibling_stated(accepted):
+    sibling = retest(accepted, site(1, PARTS, "drained:r01-t01", day=1), "r01-sw4=switch-tray")
+    assert soaked(retest(accepted, site(1, PARTS, day=2), later=[sibling])) == 24
+
+
+def test_a_short_soak_that_never_began_stays_short(accepted):
+    first = retest(accepted, site(1, PARTS, "drained:r01-t01", day=1), "r01-t01/nic1=nic")
+    second = retest(first, site(1, PARTS, day=2))
+    assert (judge(first).verdict, judge(second).verdict, soaked(second)) == ("incomplete", "accepted", 4)
+
+
+@pytest.mark.parametrize(("replaced", "hours"), [("[]", 0), ('["r01-sw4"]', 24)])
+def test_a_part_that_one_retest_could_not_read_is_held_against_the_run_before(accepted, replaced, hours):
+    unread = ("gpu-query|switch", lambda output: Output(Exit(Ending.NOT_STARTED, note="no answer")))
+    first = retest(accepted, site(1, PARTS, day=1), edit=unread)
+    second = retest(first, site(1, PARTS, day=2, simulator=f"replaced = {replaced}"))
+    assert soaked(second) == hours
+    assert judge(second).retest.repairs == (Repaired("r01-sw4", RepairKind.SWITCH_TRAY),) * bool(hours)
+
+
+def test_a_busy_rack_that_cannot_be_read_is_not_accepted_unseen(accepted):
+    unread = ("gpu-query", lambda output: Output(Exit(Ending.NOT_STARTED, note="access denied")))
+    assert judge(retest(accepted, site(1, PARTS, "busy:r01", day=1))).verdict == "accepted"
+    assert judge(retest(accepted, site(1, PARTS, "busy:r01", day=1), edit=unread)).verdict == "incomplete"
+
+
+def test_a_rack_that_failed_in_a_pair_is_not_retested_alone_until_it_has_passed_in_one():
+    plan, alone = site(3, PAIRS), site(3, PAIRS, day=2, racks=["r02"])
+    parent = collect(plan, Edited(plan, r"^(r0\d\+r02|r02\+r0\d)/rail-split", scaled(0.5)))
+    assert verdicts(judge(parent))["r02"] == "rejected"
+    for run in (parent, retest(parent, site(3, PAIRS, "nic-down:r02-t07/nic1", day=1))):
+        with pytest.raises(InputError, match="--partner"):
+            retest(run, alone)
+    assert judge(retest(retest(parent, site(3, PAIRS, day=1)), alone)).verdict == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("faults", "simulator", "verdict"),
+    [(["rack-slow:r03:0.05"], "", "rejected"), ([], 'driver = "590.48.01"', "incomplete"), ([], "", "accepted")],
+)
+def test_a_rack_that_was_slower_than_its_peers_must_be_level_with_them(faults, simulator, verdict):
+    parent = collect(site(3, PEERS, "rack-slow:r03:0.05"))
+    plan = site(3, PEERS, *faults, day=1, simulator=simulator, racks=["r03"])
+    peers = tuple(figure for figure in judge(parent).figures if figure.where != "r03")
+    assert judge(retest(parent, replace(plan, earlier=replace(plan.earlier, peers=peers)))).verdict == verdict
+
+
+def test_scoring_it_again_keeps_its_own_measurements_where_the_parent_would_now_pass():
+    plan = site(2, ALLTOALL)
+    parent = collect(plan, Edited(plan, "alltoall", scaled(0.65)))
+    worse = retest(parent, site(2, ALLTOALL, day=1), edit=("alltoall", scaled(0.25)))
+    lowered = {"scale-out.alltoall": plan.limit("scale-out.alltoall").model_copy(update={"fail": 50})}
+    criteria = plan.criteria.model_copy(update={"limits": plan.criteria.limits | lowered})
+    parent = replace(parent, plan=replace(plan, criteria=criteria))
+    assert judge(parent).verdict == "accepted"
+    assert judge(replace(worse, plan=replace(worse.plan, criteria=criteria), parent=parent)).verdict == "rejected"
+
+
+def test_a_waived_pair_is_carried_while_others_are_loaded_and_its_waiver_goes_with_its_repair():
+    plan = site(4, ALLTOALL)
+    parent = collect(plan, Edited(plan, r"r03\+r04/alltoall", scaled(0.5)))
+    covers = tuple((f.check, f.where, f.message) for f in judge(parent).findings if f.status == "fail")
+    waiver = Waiver("su2", None, "agreed", "the customer", date(2030, 1, 1), START, covers)
+    parent = replace(parent, plan=replace(plan, waivers=(waiver,)))
+    elsewhere, mended = (judge(retest(parent, site(4, ALLTOALL, day=1), f"{rack}=cable")) for rack in ("r01", "r03"))
+    assert (elsewhere.verdict, elsewhere.waivers) == ("accepted-with-waivers", (waiver,))
+    assert (mended.verdict, mended.waivers) == ("accepted", ())
+
+
+def test_the_fabric_is_tested_once_the_partner_that_held_it_back_is_free():
+    options = {"racks": ["r03"], "partners": ["r01", "r02"]}
+    parent = collect(site(3, ALLTOALL, "busy:r02", **options))
+    assert judge(parent).verdict == "incomplete"
+    assert judge(retest(parent, site(3, ALLTOALL, day=1, **options))).verdict == "accepted"
+
+
+def test_racks_that_were_put_in_other_units_are_paired_again():
+    parent = collect(site(2, ALLTOALL))
+    assert judge(retest(parent, site(2, ALLTOALL, day=1, per_unit=1))).retest.redone == {
+        "r01": (),
+        "r02": ("scale-out",),
+    }
