@@ -1,12 +1,12 @@
 """rackcheck's own speed, each figure beside a yardstick measured in the same run.
 
-python -m benchmarks.speed [start] [log] [score] [kills] [--folder DIR]
+python -m benchmarks.speed [start] [log] [score] [soak] [kills] [--folder DIR]
 """
 
 import argparse
 import json
-import os
 import random
+import signal
 import statistics
 import subprocess
 import sys
@@ -31,14 +31,21 @@ for path in root.rglob("*.gz") if root.is_dir() else [root]:
         for line in file:
             line.split()
 """
+# A child's peak memory is at least its parent's, so the parent must be small.
+METER = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(code, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
 
 
 def measure(*argv):
     """CPU seconds, which other work on the machine disturbs least, and peak megabytes."""
-    process = subprocess.Popen([*map(str, argv)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 1), argv
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    said = subprocess.run([sys.executable, "-S", "-c", METER, *map(str, argv)], stdout=subprocess.PIPE, check=True)
+    code, seconds, megabytes = map(float, said.stdout.split())
+    assert code in (0, 1), argv
+    return seconds, megabytes
 
 
 def start(folder):
@@ -108,44 +115,64 @@ def score(folder):
     print(f"report.html: {(run / 'report.html').stat().st_size / 1e6:.1f} MB")
 
 
+def soak(folder):
+    for hours in (1, 72):
+        site, run = folder / f"soak-{hours}.toml", folder / f"soak-{hours}"
+        site.write_text(simulated_site(4).replace("[simulator]", f"[simulator]\nsoak_hours = {hours}"))
+        _, running = measure(RACKCHECK, "run", "--site", site, "--out", run)
+        (ours, scoring), (plain, _) = measure(RACKCHECK, "score", run), measure(sys.executable, "-c", PLAIN_LOOP, run)
+        print(
+            f"4 racks, {hours} h of soak: {running:.0f} MB to run; {scoring:.0f} MB and {ours:.1f} s to score, "
+            f"{ours / plain:.1f} times a plain loop",
+            flush=True,
+        )
+
+
+def records_in(run):
+    return {path: path.read_bytes() for path in run.glob("evidence/*/*.json")}
+
+
 def kills(folder):
     """SIGKILL at 50 random points: ten runs, each killed five times."""
-    site, draw, same, repeated = folder / "site.toml", random.Random(50), 0, 0
-    site.write_text(simulated_site(3, faults=["nvlink-errors:r01-t02/gpu0/link1", "hang:r02-t05"]))
+    site, draw, killed, same, repeated = folder / "site.toml", random.Random(50), 0, 0, 0
+    site.write_text(simulated_site(4, faults=["nvlink-errors:r01-t02/gpu0/link1", "hang:r02-t05"]))
     measure(RACKCHECK, "run", "--site", site, "--out", folder / "whole")
     whole = RunFolder(folder / "whole").results()
     for number in range(10):
-        run = folder / f"killed-{number}"
-        for kill, count in enumerate(sorted(draw.sample(range(1, len(whole.steps) - 20), 5))):
-            with subprocess.Popen(
-                [RACKCHECK, *(("resume", run) if kill else ("run", "--site", site, "--out", run))],
-                stdout=subprocess.DEVNULL,
-            ) as process:
+        run, finished = folder / f"killed-{number}", {}
+        for kill, count in enumerate(sorted(draw.sample(range(1, len(whole.steps)), 5))):
+            arguments = ("resume", run) if kill else ("run", "--site", site, "--out", run)
+            with subprocess.Popen([RACKCHECK, *arguments], stdout=subprocess.DEVNULL) as process:
                 while len(list(run.glob("evidence/*/*.json"))) < count and process.poll() is None:
                     time.sleep(0.005)
                 time.sleep(draw.random() / 50)
                 process.kill()
+            killed += process.returncode == -signal.SIGKILL
+            finished = records_in(run) | finished
         measure(RACKCHECK, "resume", run)
         results = RunFolder(run).results()
-        same += (results.verdict, [item.part for item in results.diagnoses]) == (
-            whole.verdict,
-            [item.part for item in whole.diagnoses],
-        )
+        same += outcome(results) == outcome(whole)
+        repeated += len(finished.items() - records_in(run).items())
         repeated += sum(not step.key.endswith(".1") for step in results.steps)
     print(
-        f"50 kills in 10 runs: {same} ended with the undisturbed verdict and punch list; "
+        f"{killed} kills in 10 runs: {same} ended with the undisturbed verdicts and punch list; "
         f"{repeated} finished steps were repeated"
     )
 
 
+def outcome(results):
+    verdicts = [results.verdict, results.fabric.verdict, *(rack.verdict for rack in results.racks.values())]
+    return verdicts, [(item.part, item.code) for item in results.diagnoses]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["start", "log", "score", "kills"])
+    parser.add_argument("parts", nargs="*", default=["start", "log", "score", "soak", "kills"])
     parser.add_argument("--folder", type=Path, help="keeps the simulated runs here, to use again")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for part in arguments.parts:
-            {"start": start, "log": log, "score": score, "kills": kills}[part](
+            {"start": start, "log": log, "score": score, "soak": soak, "kills": kills}[part](
                 arguments.folder if part == "score" and arguments.folder else Path(scratch)
             )
 

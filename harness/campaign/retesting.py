@@ -7,6 +7,7 @@ from harness.campaign import runs
 from harness.campaign.planning import Options
 from harness.campaign.redo import redo_after, voided
 from harness.checks.causes import CAUSES
+from harness.checks.repairs import disturbed_by
 from harness.model.criteria import RepairKind
 from harness.model.errors import InputError, suggest
 from harness.model.finding import Finding, Phase, Status, host_of, is_within
@@ -61,7 +62,13 @@ def plan_retest(
         if item.status is Status.FAIL and (not item.racks or set(item.racks) & set(plan.scope.racks))
         if not any(is_within(item.part, repair.part) for repair in own)
     ]
-    made = [repair for run in later if run.retest and run.started > before.started for repair in run.retest.repairs]
+    made = [
+        repair
+        for run in later
+        if run.retest and run.started > before.started
+        for repair in run.retest.repairs
+        if disturbed_by(plan, repair)
+    ]
     scope = replace(
         plan.scope,
         id=plan.scope.id.replace(plan.scope.profile, "retest"),

@@ -5,17 +5,22 @@ from harness.checks.run import Redo, Run
 from harness.model.criteria import RepairKind
 from harness.model.exhibits import Asset
 from harness.model.finding import Finding, Phase, Status, host_of
-from harness.model.plan import Plan, Repaired
+from harness.model.plan import Domain, Plan, Repaired
+
+
+def disturbed_by(plan: Plan, repaired: Repaired) -> list[Domain]:
+    """Of those under test. A repair in the fabric disturbs the racks on it: its unit's, where it names one."""
+    names = host_of(repaired.part).split("+")
+    named = {plan.domain_of[name] for name in names if name in plan.domain_of}
+    in_unit = {domain for domain in plan.all_domains if domain.unit in names}
+    return [domain for domain in plan.domains if domain in (named or in_unit or plan.domains)]
 
 
 def disturb(plan: Plan, redo: Redo, repaired: Repaired) -> None:
-    """Marks what a repair could have disturbed as due again. A repair in the fabric disturbs the racks on it."""
+    """Marks what a repair could have disturbed as due again."""
     repair = plan.criteria.repairs[repaired.kind]
-    names = host_of(repaired.part).split("+")
-    named = {plan.domain_of[name] for name in names if name in plan.domain_of}
-    in_unit = {domain for domain in plan.domains if domain.unit in names}
     redo.repairs.append(repaired)
-    for domain in (domain for domain in plan.domains if domain in (named or in_unit or plan.domains)):
+    for domain in disturbed_by(plan, repaired):
         redo.phases[domain.name].update(
             phase for phase in repair.phases if phase is not Phase.SOAK or repair.soak_hours
         )
@@ -53,5 +58,5 @@ def changes(run: Run) -> Yield:
             )
             changed.setdefault(Repaired(host, RepairKind.FIRMWARE), ", ".join(said))
     for repaired, message in changed.items():
-        disturb(run.plan, run.redo, repaired)
+        disturb(run.plan, run.redo, Repaired(host_of(repaired.part), repaired.kind))
         yield Finding(Status.PASS, repaired.part, f"{message}; counted as a {repaired.kind} repair")

@@ -120,6 +120,7 @@ def retest(
         later = retesting.later_runs(history, before)
         plan = retesting.plan_retest(plan, contents.plan, before, repairs, later)
         plan = replace(plan, earlier=earlier.gather(plan, history))
+        terminal.say_retest(plan, before)
         return visit(_create(history, plan, site, out, parent), access, site)
 
 

@@ -40,6 +40,13 @@ def warn(text: str) -> None:
         print(f"rackcheck: {summary.printable(text)}", file=sys.stderr, flush=True)
 
 
+def say_retest(plan: Plan, before: Results) -> None:
+    """What it will cost, while there is still time to state another repair."""
+    owed = plan.scope.owed
+    redone = {each.name: [phase for name, phase in owed.phases if name == each.name] for each in plan.domains}
+    say("\n  ".join([f"Retest of {before.run}", *summary.retest_lines(plan.scope.repairs, redone, owed.soak_hours)]))
+
+
 def conclude(folder: RunFolder, results: Results) -> int:
     with suppress(OSError):
         summary.show(console(), results)

@@ -19,7 +19,8 @@ from harness.launch.ssh_config import SshError, Target, helper_environment
 # paramiko logs a traceback for each failed connection, and Python prints it when logging has not been set up.
 logging.getLogger("paramiko").setLevel(logging.CRITICAL + 1)
 
-_TICK_S = 0.5
+_SHORTEST_WAIT_S = 0.05
+_PROXY_EXIT_S = 0.5
 _UNANSWERED_PINGS = 5
 _READ_BYTES = 1 << 16
 
@@ -37,14 +38,13 @@ class Wire:
         self._unread = b""
         self._pings = 0
         self.restart_clock()
-        # paramiko's 0.1 s would keep a core busy with a few hundred idle connections.
-        stream.settimeout(_TICK_S)
+        stream.settimeout(patience_s)
 
     def restart_clock(self) -> None:
         self._due = time.monotonic() + self._patience_s
 
     def settimeout(self, timeout: float) -> None:
-        """Ignored: see `_TICK_S`."""
+        """Ignored: paramiko's 0.1 s would keep a core busy with a few hundred idle connections."""
 
     def recv(self, size: int) -> bytes:
         while not self._unread:
@@ -55,6 +55,7 @@ class Wire:
                 self._pings += 1
                 self.restart_clock()
                 self.ping()
+            self._stream.settimeout(max(self._due - time.monotonic(), _SHORTEST_WAIT_S))
             if not (arrived := self._stream.recv(_READ_BYTES)):
                 return b""
             self._unread, self._pings = arrived, 0
@@ -77,7 +78,7 @@ class Wire:
         if self.proxy:
             self.proxy.terminate()
             with suppress(subprocess.TimeoutExpired):
-                self.proxy.wait(_TICK_S)
+                self.proxy.wait(_PROXY_EXIT_S)
 
 
 def dial(target: Target, patience_s: float) -> Wire:

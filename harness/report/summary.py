@@ -1,7 +1,8 @@
 """A run's verdicts and punch list, for a terminal."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.padding import Padding
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from harness.model import hosts
 from harness.model.finding import Diagnosis, Phase, Status, Verdict
+from harness.model.plan import Repaired
 from harness.model.results import Results
 from harness.model.site import FABRIC
 from harness.model.site_status import SiteStatus
@@ -72,6 +74,8 @@ def show(console: Console, results: Results) -> None:
         )
     _punch_list(console, "To fix", [item for item in results.diagnoses if not item.status.good], full=True)
     _punch_list(console, "Warnings and waivers", [item for item in results.diagnoses if item.status.good], full=False)
+    if retest := results.retest:
+        _section(console, f"Retest of {retest.parent}", retest_lines(retest.repairs, retest.redone, retest.soak_hours))
     if changes := results.changes:
         groups = {"New": changes.new, "Still open": changes.still_open, "Fixed": changes.fixed}
         _section(
@@ -96,6 +100,19 @@ def show(console: Console, results: Results) -> None:
     marks += ["not an acceptance"] if results.verdict is Verdict.PASSED else []
     console.print()
     console.print(Text.assemble("Verdict: ", styled(results.verdict), f" ({', '.join(marks)})" if marks else ""))
+
+
+def retest_lines(
+    repairs: Iterable[Repaired], redone: Mapping[str, Sequence[Phase]], soak_hours: Mapping[str, float]
+) -> list[str]:
+    alike = defaultdict(list)
+    for name, phases in redone.items():
+        loads = (f"{soak_hours[name]:.3g} h of soak" if phase is Phase.SOAK else phase for phase in phases)
+        alike[", ".join(loads)].append(name)
+    return [
+        *(f"{repair.part}: counted as a {repair.kind} repair" for repair in repairs),
+        *(f"{hosts.fold(names)}: {loads or 'no load, only readings'}" for loads, names in alike.items()),
+    ]
 
 
 def _punch_list(console: Console, title: str, items: list[Diagnosis], full: bool) -> None:

@@ -108,7 +108,7 @@ def test_a_part_that_was_swapped_unasked_voids_what_was_carried(tmp_path):
     site = write_site(tmp_path, 2, ["rail-crossed:r02-t03"])
     rackcheck("run", "--site", site, "--out", tmp_path / "run", code=1)
     write_site(tmp_path, 2, simulator={"replaced": ["r01-t04/nic2"]})
-    rackcheck("retest", tmp_path / "run", "--site", site, "--out", tmp_path / "retest")
+    assert "Retest of " in rackcheck("retest", tmp_path / "run", "--site", site, "--out", tmp_path / "retest").stdout
     redone = results_of(tmp_path / "retest")["retest"]["redone"]
     assert redone == {"r01": ["links", "scale-out", "soak"], "r02": ["links", "scale-out"]}
 
