@@ -1,6 +1,6 @@
 """rackcheck's own speed, each figure beside a yardstick measured in the same run.
 
-python -m benchmarks.speed [start] [log] [score] [soak] [kills] [--folder DIR]
+python -m benchmarks.speed [start] [log] [awkward] [score] [soak] [kills] [--folder DIR]
 """
 
 import argparse
@@ -18,7 +18,10 @@ from harness.campaign.planning import foresee
 from harness.cli.plan_text import rounds
 from harness.sim.sites import simulated_site
 from harness.store.run_folder import RunFolder
+from harness.tools import detect
+from harness.tools.text import by_label, without_margin
 from tests.support.cli import FIXTURES, RACKCHECK
+from tests.support.samples import PARSERS
 from tests.support.simulation import plan_for
 
 EMPTY_TYPER = "import typer\napp = typer.Typer()\napp.command('a')(lambda: None)\napp.command('b')(lambda: None)\napp()"
@@ -38,6 +41,21 @@ code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(code, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 """
+# The parser, the start of a line, and what is repeated after it.
+LONG_LINES = [
+    ("nccl", "NCCL ", "a"),
+    ("nccl", "NCCL ", "[a]"),
+    ("nccl", "NCCL ", " nRanks 1 nNodes 1 "),
+    ("nccl", "NCCL INFO NCCL_A set by environment to ", " "),
+    ("nccl", "1 1 float sum ", "1"),
+    ("nvlink-status", "GPU 1: NVIDIA GB300 (UUID: GPU-1)\nLink 1:", " "),
+    ("nvlink-status", "", "GPU 1: (UUID"),
+    ("nvlink-errors", "GPU 1: NVIDIA GB300 (UUID: GPU-1)\nLink 1:", " "),
+    ("nvbandwidth", "SUM ", "a_ce"),
+    ("kernel-log", "NVRM: Xid (", "0"),
+    *((name, "", "\n") for name in ("imex", "ibstat", "lldp", "testcases")),
+    ("kernel-log", "", "[ 1"),
+]
 
 
 def measure(*argv):
@@ -88,6 +106,17 @@ def log(folder):
             flush=True,
         )
     (folder / "big.log").unlink()
+
+
+def awkward(folder):
+    """A pattern that backtracks would take minutes over these."""
+    seconds = {}
+    for name, start, unit in LONG_LINES:
+        text, began = start + unit * (100_000 // len(unit)) + "x:", time.process_time()
+        for read in (PARSERS[name], detect.kind_of, by_label, without_margin):
+            read(text)
+        seconds[name, unit] = time.process_time() - began
+    print(f"the slowest of {len(seconds)} awkward texts of 100,000 characters: {max(seconds.values()):.2f} s")
 
 
 def score(folder):
@@ -167,14 +196,13 @@ def outcome(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["start", "log", "score", "soak", "kills"])
-    parser.add_argument("--folder", type=Path, help="keeps the simulated runs here, to use again")
+    parts = {part.__name__: part for part in (start, log, awkward, score, soak, kills)}
+    parser.add_argument("parts", nargs="*", default=parts)
+    parser.add_argument("--folder", type=Path, help="keeps the runs that `score` reads here, to use again")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for part in arguments.parts:
-            {"start": start, "log": log, "score": score, "soak": soak, "kills": kills}[part](
-                arguments.folder if part == "score" and arguments.folder else Path(scratch)
-            )
+        for name in arguments.parts:
+            parts[name](arguments.folder if name == "score" and arguments.folder else Path(scratch))
 
 
 if __name__ == "__main__":

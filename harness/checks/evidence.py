@@ -1,7 +1,7 @@
 """A run's records, with their text parsed on demand."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -41,17 +41,28 @@ class Evidence:
     def __init__(self, source: Source, records: Iterable[Record], visits: Iterable[Visit]) -> None:
         self.source = source
         self.visits = tuple(visits)
-        self.records: dict[str, Record] = {record.step.key: record for record in records}
+        self.records: dict[str, Record] = {}
         self.assessments: Memo = {}
         """What the checks made of each load step."""
         self._readings: dict[tuple[str, object], dict[str, Parsed[Any]]] = {}
+        self._seen: dict[object, Any] = {}
+        for record in records:
+            self.add(record)
 
     @property
     def visit(self) -> Visit:
         return self.visits[-1]
 
     def add(self, record: Record) -> None:
-        self.records[record.step.key] = record
+        """A soak launches the same few commands hundreds of times, so records share what they have in common."""
+        step, shared = record.step, self._seen.setdefault
+        command = replace(step.command, argv=shared(step.command.argv, step.command.argv))
+        self.records[step.key] = replace(
+            record,
+            step=replace(step, hosts=shared(step.hosts, step.hosts), command=command),
+            launched=shared(record.launched, record.launched),
+            exits=shared(("exits", *record.exits.items()), record.exits),
+        )
 
     def last_ended(self) -> datetime:
         return max((record.ended for record in self.records.values()), default=self.visit.started)

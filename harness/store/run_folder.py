@@ -5,7 +5,7 @@ import gzip
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -139,15 +139,11 @@ class RunFolder:
     def write_results(self, results: Results) -> None:
         files.write(self.path / "results.json", files.to_json(results, None if len(results.racks) > 16 else 1))
 
-    def records(self) -> list[Record]:
+    def records(self) -> Iterator[Record]:
         """A record that cannot be read is left out, and so counts as not run."""
-        records = []
         for path in sorted((self.path / "evidence").rglob("*.json")):
-            try:
-                records.append(files.read_json(path, Record))
-            except InputError:
-                continue
-        return records
+            with suppress(InputError):
+                yield files.read_json(path, Record)
 
     def record(self, outcome: Outcome, visit: int, origin: Origin | None = None) -> Record:
         """One file a stream. Where there are several hosts, each line starts with its own, as clush prints them."""

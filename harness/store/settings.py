@@ -146,7 +146,12 @@ def _toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hints = {"\x00": "save it as UTF-8", "\u201c": "use straight quotes", "\xa0": "replace its no-break spaces"}
+        hints = {
+            "\x00": "save it as UTF-8",
+            "\u201c": "use straight quotes",
+            "\xa0": "replace its no-break spaces",
+            "```": "remove the ``` lines around it",
+        }
         hint = next((mend for mark, mend in hints.items() if mark in text), "text values need quotes")
         raise InputError(f"{path}: not valid TOML: {error}; {hint}") from error
 

@@ -24,6 +24,12 @@ _TAG = re.compile(r"\[[^\]\s]{1,80}+\]<std(?:out|err)>:|\[\d{1,7}\]")
 _CELL = re.compile(r"N/A|[-+]?(?:\d++\.?\d*+(?:e[-+]?\d+)?|nan|inf)")
 _HALF = 4
 """time, algbw, busbw and #wrong."""
+# A soak prints millions of rows, nearly all of them whole, checked and right.
+_PLAIN_COLUMNS = "size count type redop root time algbw busbw #wrong time algbw busbw #wrong"
+_FIGURE = r" ++(\d{1,20}(?:\.\d{1,9})?)"
+_HALF_ROW = rf"{_FIGURE * 3} ++"
+_PLAIN_ROW = re.compile(rf" *+(\d{{1,20}}) ++\d{{1,20}} ++float ++(sum|none) ++-1{_HALF_ROW}0{_HALF_ROW}(0|N/A) *")
+
 # A line's shape is the line without its digits. Every line of these shapes is read: a row, a piece of one, a header or
 # footer, or a debug line whose numbers count. Any other line says no more than the first of its shape did.
 _ALWAYS_READ = re.compile(
@@ -94,7 +100,7 @@ class _Reader:
         if self.known_shapes.issuperset(shapes):
             return
         for shape, line in zip(shapes, clean(piece).split("\n"), strict=True):
-            if shape not in self.known_shapes:
+            if shape not in self.known_shapes and not self._read_plain_row(line):
                 self._read(line)
                 self._learn(shape)
 
@@ -107,6 +113,13 @@ class _Reader:
         if len(self.known_shapes) >= _MAX_SHAPES:
             self.known_shapes.clear()
         self.known_shapes.add(shape)
+
+    def _read_plain_row(self, line: str) -> bool:
+        row = _PLAIN_ROW.fullmatch(line)
+        if not row or self.open_row or self.run.footer is not None or " ".join(self.columns) != _PLAIN_COLUMNS:
+            return False
+        self.run.rows.append(Row(int(row[1]), row[2], False, float(row[4]), float(row[5]), 0, True, row[9] == "0"))
+        return True
 
     def _read(self, line: str) -> None:
         if "rackcheck-sent" in line:

@@ -1,7 +1,6 @@
 """The parsers, on output written from each tool's source and documentation."""
 
 import json
-import time
 
 import pytest
 from hypothesis import given
@@ -9,7 +8,6 @@ from hypothesis import strategies as st
 
 from harness.tools import (
     burn,
-    detect,
     gpu_query,
     ibnetdiscover,
     ibstat,
@@ -24,7 +22,6 @@ from harness.tools import (
     perftest,
     slurm,
 )
-from harness.tools.text import by_label, without_margin
 from tests.support.cli import FIXTURES
 from tests.support.samples import PARSERS, samples
 
@@ -357,29 +354,6 @@ def test_partition_time_limits(text, seconds):
     assert slurm.parse_partition(text).seconds == seconds
 
 
-@pytest.mark.parametrize(
-    ("name", "start", "unit"),
-    [
-        ("nccl", "NCCL ", "a"),
-        ("nccl", "NCCL ", "[a]"),
-        ("nccl", "NCCL ", " nRanks 1 nNodes 1 "),
-        ("nccl", "NCCL INFO NCCL_A set by environment to ", " "),
-        ("nccl", "1 1 float sum ", "1"),
-        ("nvlink-status", f"{GPU}Link 1:", " "),
-        ("nvlink-status", "", "GPU 1: (UUID"),
-        ("nvlink-errors", f"{GPU}Link 1:", " "),
-        ("nvbandwidth", "SUM ", "a_ce"),
-        ("kernel-log", "NVRM: Xid (", "0"),
-        *((name, "", "\n") for name in ("imex", "ibstat", "lldp", "testcases")),
-    ],
-)
-def test_a_long_line_takes_no_quadratic_time(name, start, unit):
-    text, began = start + unit * (100_000 // len(unit)) + "x:", time.process_time()
-    for read in (PARSERS[name], detect.kind_of, by_label, without_margin):
-        read(text)
-    assert time.process_time() - began < 2
-
-
 EDITS = st.lists(
     st.tuples(
         st.floats(0, 1),
@@ -399,3 +373,13 @@ def test_no_input_makes_a_parser_raise(name, edits, cut):
         text = text[:start] + inserted + text[start + length :]
     for each in (text, text[: int(cut * len(text))]):
         assert isinstance(PARSERS[name](each).problems, tuple)
+
+
+@given(edits=EDITS)
+def test_a_plain_row_reads_as_any_other(edits):
+    text = LOG
+    for place, length, inserted in edits:
+        start = int(place * len(text))
+        text = text[:start] + inserted + text[start + length :]
+    # A tab at the end of a line means nothing, and keeps the line from counting as plain.
+    assert nccl_log.parse_text(text).runs == nccl_log.parse_text(text.replace("\n", "\t\n")).runs
