@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from harness.campaign.inspecting import Item, items_in
+from harness.campaign.inspecting import Item, items_in, unread_in
 from harness.checks import imported, probes
 from harness.checks.attachments import TOPOLOGY_STEP
 from harness.model import hosts
@@ -24,7 +24,7 @@ _TRAY_KINDS = {
 
 
 def survey(plan: Plan, paths: Sequence[Path], declared: tuple[str, ...]) -> tuple[list[Item], list[str]]:
-    """Reads and places everything before anything is written. Gives the items, and a note on each file passed over."""
+    """Reads and places everything before anything is written. Gives the items, and a note on what is passed over."""
     names = {hosts.short(tray): tray for domain in plan.domains for tray in domain.trays}
     for host in declared:
         if hosts.short(host) not in names:
@@ -39,6 +39,8 @@ def survey(plan: Plan, paths: Sequence[Path], declared: tuple[str, ...]) -> tupl
                 raise
             notes.append(f"passed over {error}")
             continue
+        if unread := unread_in(found):
+            notes.append(f"{path}: its {' and '.join(unread)} output is not read; save each tool's to its own file")
         for item in found:
             try:
                 items.append(_placed(plan, item, names, declared, alone=len(found) == 1))

@@ -53,6 +53,12 @@ def items_in(path: Path) -> list[Item]:
     raise UnknownOutput(f"{path}: {detect.why_unknown(start)}")
 
 
+def unread_in(items: list[Item]) -> list[str]:
+    """The other tools' output in a file. Of an nccl-tests log, only the start is searched."""
+    texts = ((next(files.pieces(item.path)) if item.text is None else item.text, item.kind) for item in items)
+    return list(dict.fromkeys(name for text, kind in texts for name in detect.others_in(text, kind)))
+
+
 def _parted(path: Path, text: str) -> list[Item]:
     # A kernel log's timestamps are its own: they tell one event from the next.
     bare = text if "NVRM: " in text and detect.kind_of(text) is detect.KERNEL_LOG else without_margin(text)
@@ -88,6 +94,8 @@ def inspect(path: Path) -> dict[str, Any]:
         for problem in reading.problems
     ]
     summary = summaries[0] if len(summaries) == 1 else _total(summaries) | {"hosts": list(readings)}
+    if unread := unread_in(items):
+        summary["not_read"] = unread
     return {"file": str(path), "kind": items[0].kind.name, "summary": summary, "problems": problems}
 
 

@@ -82,6 +82,12 @@ def kind_of(text: str) -> Kind | None:
     return next((kind for kind in KINDS if re.search(kind.mark, text)), None)
 
 
+def others_in(text: str, kind: Kind) -> list[str]:
+    """The further tools whose output the text holds. A listing of error counters has the mark of a status too."""
+    found = (other.name for other in KINDS if other is not kind and re.search(other.mark, text))
+    return [name for name in found if (kind.name, name) != ("nvlink-errors", "nvlink-status")]
+
+
 def why_unknown(text: str) -> str:
     known = next((mend for mark, mend in _INSTEAD.items() if re.search(mark, text)), None)
     if known or not text.strip():

@@ -194,3 +194,11 @@ def test_leaves_that_are_missing_or_short_of_uplinks_show_in_a_dump(tmp_path):
         ("r01", "leaf-missing"),
         ("leaf-r01-0", "uplinks"),
     ]
+
+
+def test_another_tools_output_in_the_same_file_is_named(tmp_path):
+    path = tmp_path / "r01-t01.txt"
+    path.write_text(samples()["gpu-query"] + samples()["kernel-log"])
+    assert inspect(path)["summary"]["not_read"] == ["kernel-log"]
+    said = rackcheck("import", path, "--site", SITE, "--out", tmp_path / "run", code=1).stderr
+    assert "its kernel-log output is not read" in said
