@@ -72,7 +72,7 @@ def _for_the_night(plan: Plan, history: History) -> Earlier:
         configuration=configuration,
         last_tested=history.last_tested() | ({FABRIC: history.runs()[0].started} if history.runs() else {}),
         counts=history.last_counts(),
-        open_items=(*changes.still_open, *changes.new) if changes else (),
+        open_items=history.open_items(),
         sources=tuple(dict.fromkeys(run for found in (*first.values(), *latest.values()) for _, run in found)),
         nights=changes.nights[-_TREND_NIGHTS:] if changes else (),
     )

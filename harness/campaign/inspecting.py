@@ -13,6 +13,7 @@ from harness.tools.text import Code, by_label, clean, without_margin
 _TASK = re.compile(r"(?:.*@)?[\d,]+")
 """A label of srun or mpirun, such as `3` or `1,3`."""
 _HOST = re.compile(r"[A-Za-z][\w.-]*\d")
+_SEARCHED = 2**16
 
 
 class UnknownOutput(InputError):
@@ -55,7 +56,9 @@ def items_in(path: Path) -> list[Item]:
 
 def unread_in(items: list[Item]) -> list[str]:
     """The other tools' output in a file. Of an nccl-tests log, only the start is searched."""
-    texts = ((next(files.pieces(item.path)) if item.text is None else item.text, item.kind) for item in items)
+    texts = (
+        (next(files.pieces(item.path))[:_SEARCHED] if item.text is None else item.text, item.kind) for item in items
+    )
     return list(dict.fromkeys(name for text, kind in texts for name in detect.others_in(text, kind)))
 
 

@@ -70,7 +70,7 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
     diagnoses = diagnose(plan, findings, exhibits(Asset))
     racks = {rack: _rack(plan, rack, by_rack, diagnoses) for rack in plan.scope.racks}
     covers = _covers(walk, parent)
-    waived = {(f.check, f.where, f.message) for f in findings if f.status is Status.WAIVED}
+    waived = {f.gist for f in findings if f.status is Status.WAIVED}
     results = Results(
         verdict=verdict_of(plan, findings),
         simulated=plan.simulated,
@@ -94,7 +94,7 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
         not_tested=_not_tested(plan, findings, exhibits(Untested)),
         waivers=tuple(waiver for waiver in plan.waivers if not waived.isdisjoint(waiver.covers)),
         findings=tuple(findings),
-        retest=_retest(parent, walk.run.redo) if parent and walk.run.redo else None,
+        retest=_retest(plan, parent, walk.run.redo) if parent and walk.run.redo else None,
         changes=nightly.changes(plan, findings, diagnoses, exhibits(Figure), racks) if walk.run.nightly else None,
         figures=exhibits(Figure),
         matrices=exhibits(Matrix),
@@ -109,9 +109,11 @@ def _judge(contents: Contents) -> tuple[Results, Walk]:
     return results, walk
 
 
-def _retest(parent: Results, redo: Redo) -> Retest:
-    redone = {name: tuple(phase for phase in Phase if phase in own) for name, own in redo.phases.items()}
-    return Retest(parent.run, parent.diagnoses, tuple(dict.fromkeys(redo.repairs)), redone, redo.soak_hours)
+def _retest(plan: Plan, parent: Results, redo: Redo) -> Retest:
+    redone = {name: tuple(phase for phase in plan.scope.phases if phase in own) for name, own in redo.phases.items()}
+    return Retest(
+        parent.run, parent.diagnoses, tuple(dict.fromkeys(redo.repairs)), redone, redo.soak_hours, plan.scope.stated
+    )
 
 
 def _covers(walk: Walk, parent: Results | None) -> tuple[str, ...]:

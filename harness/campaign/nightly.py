@@ -1,6 +1,7 @@
 """What is new tonight, what is still open and what is fixed."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from harness.model.earlier import Night, OpenItem
 from harness.model.exhibits import Figure
@@ -27,6 +28,7 @@ def changes(
             plan.scope.started,
             item.racks,
             tuple(sorted({findings[index].check for index in item.findings})),
+            plan.scope.id if item.status is Status.FAIL else None,
         )
         for item in diagnoses
         if not item.status.good or item.code in _WARNINGS_THAT_ALERT
@@ -66,7 +68,11 @@ def changes(
     fixed = [item for item in gone if set(item.racks) <= racks.keys() and looked_at(item)]
     return Changes(
         new=tuple(item for key, item in now.items() if key not in before),
-        still_open=tuple(item for item in before.values() if item not in fixed),
+        still_open=tuple(
+            replace(item, failed_in=now.get(key, item).failed_in or item.failed_in)
+            for key, item in before.items()
+            if item not in fixed
+        ),
         fixed=tuple(fixed),
         nights=(*plan.earlier.nights, _tonight(plan, figures, racks)),
     )

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.campaign import runs
+from harness.campaign.later import found_since, one_of_each, stated_since
 from harness.campaign.planning import Options
 from harness.campaign.redo import redo_after, voided
 from harness.checks.causes import CAUSES
 from harness.checks.repairs import disturbed_by
-from harness.model.criteria import RepairKind
+from harness.model.criteria import Criteria, RepairKind
 from harness.model.errors import InputError, suggest
-from harness.model.finding import Finding, Phase, Status, host_of, is_within
+from harness.model.finding import Diagnosis, Finding, Phase, Status, host_of, is_within
 from harness.model.plan import Owed, Plan, Profile, Repaired
 from harness.model.results import Results
 from harness.store.history import History
@@ -23,22 +24,51 @@ def options_for(parent: Plan, racks: Sequence[str], partners: Sequence[str]) -> 
     return Options(scope.profile, scope.phases, racks or scope.racks, partners or scope.partners)
 
 
-def later_runs(history: History, before: Results) -> list[Results]:
+def later_runs(history: History, before: Results, criteria: Criteria) -> list[Results]:
     """Those that went on after the parent began, less the nights that found nothing."""
     ended = (
         history.open(entry.run).results()
         for entry in history.runs()
         if entry.ended > before.started and (entry.verdict.exit_code or entry.profile != Profile.NIGHTLY)
     )
-    return [run for run in (*ended, *map(runs.judge_folder, history.unfinished())) if run.original != before.original]
+    return one_of_each((*ended, *map(runs.judge_folder, history.unfinished())), criteria)
 
 
 def plan_retest(
     plan: Plan, parent: Plan, before: Results, stated: Sequence[str], later: Sequence[Results] = ()
 ) -> Plan:
     """What went wrong in the `later` runs, or was repaired for them, cannot be carried."""
+    _refuse_if_unlike(plan, parent, before)
+    since = {item: findings for run in later for item, findings in found_since(before, run).items()}
+    owed = _owed(plan, parent, before, [finding for findings in since.values() for finding in findings])
+    if owed.pairs and len(plan.domains) + len(plan.partners) == 1:
+        raise InputError("--rack: it failed a test between racks, which one rack cannot repeat; add --partner")
+    own = tuple(_repair(plan, text) for text in stated)
+    usual = [
+        _usual_repair(item)
+        for item in (*before.diagnoses, *since)
+        if item.status is Status.FAIL and (not item.racks or set(item.racks) & set(plan.scope.racks))
+        if not any(is_within(item.part, repair.part) for repair in own)
+    ]
+    made = [repair for run in later for repair in stated_since(before, run) if disturbed_by(plan, repair)]
+    scope = replace(
+        plan.scope,
+        id=plan.scope.id.replace(plan.scope.profile, "retest"),
+        repairs=tuple(dict.fromkeys((*own, *usual, *made))),
+        stated=own,
+        owed=owed,
+    )
+    redo = redo_after(replace(plan, scope=scope), parent, before)
+    phases = tuple((name, phase) for name, due in redo.phases.items() for phase in scope.phases if phase in due)
+    owed = replace(owed, phases=phases, soak_hours=redo.soak_hours)
+    return replace(plan, scope=replace(scope, owed=owed), waivers=parent.waivers)
+
+
+def _refuse_if_unlike(plan: Plan, parent: Plan, before: Results) -> None:
     if new := set(plan.scope.racks) - set(parent.scope.racks):
         raise InputError(f"--rack: {', '.join(sorted(new))} was not in the parent run; use rackcheck run for it")
+    for name, _ in {(own.name, own.racks) for own in plan.domains} - {(own.name, own.racks) for own in parent.domains}:
+        raise InputError(f"{before.run} had no domain {name} of these racks; undo the change, or use rackcheck run")
     if plan.simulated != parent.simulated or (plan.site.name, plan.site.shape) != (parent.site.name, parent.site.shape):
         raise InputError(
             f"{before.run} is a run of another site, or only one of the two is simulated; give its own site file"
@@ -51,45 +81,17 @@ def plan_retest(
         raise InputError(
             f"the fabric's rates have changed since {before.run}, so its figures cannot be carried; use rackcheck run"
         )
-    owed = _owed(plan, parent, before, [f for run in later for f in run.findings if _voids(run, f, before)])
-    if owed.pairs and len(plan.domains) + len(plan.partners) == 1:
-        raise InputError("--rack: it failed a test between racks, which one rack cannot repeat; add --partner")
-    own = [_repair(plan, text) for text in stated]
-    since = [item for run in later for item in run.diagnoses if _voids(run, run.findings[item.findings[0]], before)]
-    usual = [
-        Repaired(item.part, CAUSES[item.code].repair)
-        for item in (*before.diagnoses, *since)
-        if item.status is Status.FAIL and (not item.racks or set(item.racks) & set(plan.scope.racks))
-        if not any(is_within(item.part, repair.part) for repair in own)
-    ]
-    made = [
-        repair
-        for run in later
-        if run.retest and run.started > before.started
-        for repair in run.retest.repairs
-        if disturbed_by(plan, repair)
-    ]
-    scope = replace(
-        plan.scope,
-        id=plan.scope.id.replace(plan.scope.profile, "retest"),
-        repairs=tuple(dict.fromkeys((*own, *usual, *made))),
-        owed=owed,
-    )
-    redo = redo_after(replace(plan, scope=scope), parent, before)
-    phases = tuple((name, phase) for name, own in redo.phases.items() for phase in Phase if phase in own)
-    owed = replace(owed, phases=phases, soak_hours=redo.soak_hours)
-    return replace(plan, scope=replace(scope, owed=owed), waivers=parent.waivers)
 
 
-def _voids(run: Results, finding: Finding, before: Results) -> bool:
-    """Whether another run's finding speaks against what the parent found."""
-    went_wrong = finding.status not in (Status.PASS, Status.WARN, Status.SKIPPED) and finding.cause != "interrupted"
-    return went_wrong and not finding.carried and run.seen_at(finding) > before.started
+def _usual_repair(item: Diagnosis) -> Repaired:
+    """A fault that no rack is blamed for must not cost every rack a soak. A swapped part shows by its serial."""
+    kind = CAUSES[item.code].repair
+    return Repaired(item.part, kind if item.racks or kind is RepairKind.SET_UP else RepairKind.CABLE)
 
 
 def _owed(plan: Plan, parent: Plan, before: Results, since: list[Finding]) -> Owed:
     """For the later runs' findings, and for failures that only other racks can clear, until one retest has."""
-    phases = [each for finding in since for each in voided(plan, finding)]
+    phases = [each for finding in since if finding.phase in plan.scope.phases for each in voided(plan, finding)]
     failed = [f for f in (*before.findings, *since) if f.status in (Status.FAIL, Status.INVALID) and f.racks]
     pairs = [name for f in failed if "+" in f.where for name, _ in voided(plan, f)]
     comparisons = [each for f in failed if f.check.endswith(".rack-peers") for each in voided(plan, f)]

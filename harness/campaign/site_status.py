@@ -1,9 +1,11 @@
 """Rolls a site's runs into its status: where each rack stands, and what is in the certificate's way."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
+from harness.campaign.later import found_since, one_of_each, stated_since
 from harness.campaign.runs import judge_folder
 from harness.campaign.site_consistency import compare_all
 from harness.model import hosts
@@ -19,6 +21,9 @@ from harness.store import seal
 from harness.store.history import History
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
+
+Serials = Mapping[str, tuple[datetime, str]]
+"""By part: when it was last read, and its serial then."""
 
 
 @dataclass(frozen=True)
@@ -37,37 +42,31 @@ class Past:
 def status_of(site: SiteFile) -> SiteStatus:
     history = History(site)
     ended = [history.open(entry.run) for entry in history.runs() if entry.profile not in ("import", Profile.NIGHTLY)]
-    unfinished = [Past(judge_folder(folder), (), folder.site(), folder.path.name) for folder in history.unfinished()]
-    return roll_up(site.site, site.criteria, [*map(Past.of, ended), *unfinished, *_telling_nights(history)])
+    last_night = max((entry.started for entry in history.runs() if entry.profile == Profile.NIGHTLY), default=None)
+    unfinished = [
+        Past(judge_folder(folder), (), folder.site(), folder.path.name)
+        for folder in history.unfinished()
+        if not (last_night and folder.scope().profile is Profile.NIGHTLY and folder.scope().started < last_night)
+    ]
+    arrived = [host for host, rack in site.site.rack_of.items() if not rack.planned]
+    runs = [*map(Past.of, ended), *unfinished, *_failing_nights(history)]
+    return roll_up(site.site, site.criteria, runs, history.serials_at_night(arrived))
 
 
-def _telling_nights(history: History) -> Iterator[Past]:
-    """The last night, and the last to reject each rack that still has an open item, with only those items."""
-    nights = history.nights()
-    if not nights or not (changes := history.digest(nights[-1]).changes):
-        return
-    items, rejecting = (*changes.new, *changes.still_open), history.last_rejecting_nights()
-    still_open = {(item.part, item.cause) for item in items}
-    for run in filter(None, {nights[-1], *(rejecting.get(rack) for item in items for rack in item.racks or [FABRIC])}):
-        night = Past.of(history.open(run))
-        left = tuple(item for item in night.results.diagnoses if (item.part, item.cause) in still_open)
+def _failing_nights(history: History) -> Iterator[Past]:
+    """Each with only those of its failures that no later night has found fixed."""
+    still_open = {(item.failed_in, item.part, item.cause) for item in history.open_items()}
+    for run in {run for run, _, _ in still_open}.intersection(history.nights()):
+        night = Past.of(history.open(str(run)))
+        left = tuple(item for item in night.results.diagnoses if (run, item.part, item.cause) in still_open)
         yield replace(night, results=replace(night.results, diagnoses=left))
 
 
-def _oldest_first(runs: Iterable[Past], criteria: Criteria) -> list[Past]:
-    """Of a run and its re-scored copies one counts: by the site's criteria, then a signed one, then the latest."""
-    ranked = sorted(
-        runs, key=lambda run: (run.results.criteria_digest == criteria.digest, bool(run.signers), run.results.run)
-    )
-    return sorted(
-        {run.results.original: run for run in ranked}.values(), key=lambda run: (run.results.started, run.results.run)
-    )
-
-
-def roll_up(site: Site, criteria: Criteria, runs: Sequence[Past]) -> SiteStatus:
-    """A later run takes the place of an earlier, for better or worse."""
-    runs = _oldest_first(runs, criteria)
-    by_name = {run.results.run: run for run in runs}
+def roll_up(site: Site, criteria: Criteria, runs: Sequence[Past], serials: Serials | None = None) -> SiteStatus:
+    """A later run takes the place of an earlier, for better or worse. `serials` are what the nights have seen."""
+    by_name = {run.results.run: run for run in sorted(runs, key=lambda run: bool(run.signers))}
+    signed = {name for name, run in by_name.items() if run.signers}
+    runs = [by_name[each.run] for each in one_of_each((run.results for run in by_name.values()), criteria, signed)]
     names = dict.fromkeys((*(rack.unit for rack in site.racks), FABRIC)) if len(domains_of(site)) > 1 else {}
     fabrics = [_fabric(site, name, runs) for name in names]
     racks = [_rack(rack, runs, fabrics[-1].run if fabrics else None) for rack in site.racks]
@@ -76,8 +75,9 @@ def roll_up(site: Site, criteria: Criteria, runs: Sequence[Past]) -> SiteStatus:
         for each in racks
         if each.run and each.stage in (Stage.ACCEPTED, Stage.SIGNED)
     }
-    replaced = {rack: parts for rack, own in accepted.items() if (parts := _replaced(rack, own, runs))}
-    racks = [replace(each, stage=Stage.INCOMPLETE) if each.name in replaced else each for each in racks]
+    serials = _last_serials(runs, serials or {})
+    touched = {rack: parts for rack, own in accepted.items() if (parts := _touched(rack, own, runs, serials, criteria))}
+    racks = [replace(each, stage=Stage.INCOMPLETE) if each.name in touched else each for each in racks]
     used = [by_name[run].results for run in cited_runs(racks, fabrics)]
     consistency = tuple(compare_all(criteria, accepted))
     slow = {finding.where: finding for finding in reversed(consistency) if finding.status is Status.FAIL}
@@ -85,7 +85,7 @@ def roll_up(site: Site, criteria: Criteria, runs: Sequence[Past]) -> SiteStatus:
         *(f"{where}: {finding.message}" for where, finding in sorted(slow.items())),
         *(
             f"{rack}: {', '.join(parts)} changed after its acceptance; retest {by_name[accepted[rack].run].folder}"
-            for rack, parts in replaced.items()
+            for rack, parts in touched.items()
         ),
         *_unsigned(racks, fabrics),
         *(
@@ -136,13 +136,26 @@ def _unsigned(racks: Sequence[Standing], fabrics: Sequence[Standing]) -> Iterato
             yield f"the fabric of {each.name}: {each.stage}"
 
 
-def _replaced(rack: str, accepted: Results, runs: Sequence[Past]) -> list[str]:
-    """The trays and switch trays in which a later run last saw another serial. An acceptance is of the parts it saw."""
-    inside = {*accepted.racks[rack].trays, *accepted.racks[rack].switch_trays}
-    later = (run.results for run in runs if rack in run.results.racks and run.results.started > accepted.started)
-    now = {asset.where: asset.serial for results in later for asset in results.assets if asset.serial}
-    changed = (asset.where for asset in accepted.assets if now.get(asset.where, asset.serial) != asset.serial)
-    return sorted(inside.intersection(map(host_of, changed)))
+def _last_serials(runs: Sequence[Past], at_night: Serials) -> Serials:
+    seen = [(asset.where, (run.results.started, asset.serial)) for run in runs for asset in run.results.assets]
+    return dict(sorted((each for each in (*at_night.items(), *seen) if each[1][1]), key=lambda each: each[1]))
+
+
+def _touched(rack: str, accepted: Results, runs: Sequence[Past], serials: Serials, criteria: Criteria) -> list[str]:
+    """The hosts that were swapped since the acceptance, or repaired and then retested in too few phases."""
+    own = accepted.racks[rack]
+    parts = [
+        asset.where
+        for asset in accepted.assets
+        if (last := serials.get(asset.where)) and last[0] > accepted.started and last[1] != asset.serial
+    ]
+    parts += [
+        repair.part
+        for run in runs
+        for repair in stated_since(accepted, run.results)
+        if not criteria.repairs[repair.kind].disturbs.issubset(run.results.phases)
+    ]
+    return sorted({rack, own.domain, *own.trays, *own.switch_trays}.intersection(map(host_of, parts)))
 
 
 def _stage(verdict: Verdict, signed: bool) -> Stage:
@@ -152,15 +165,9 @@ def _stage(verdict: Verdict, signed: bool) -> Stage:
 
 
 def _against(base: Results, run: Results, rack: str | None) -> tuple[Diagnosis, ...]:
-    """What a run has found wrong with a rack, or with the fabric, since `base` began, beyond what `base` waived."""
-    waived = {(item.part, item.code) for item in base.diagnoses if item.status is Status.WAIVED}
-    return tuple(
-        item
-        for item in run.diagnoses
-        if item.status in (Status.FAIL, Status.WAIVED) and (item.part, item.code) not in waived
-        if (rack in item.racks if rack else not item.racks)
-        if run is not base and max(run.seen_at(run.findings[index]) for index in item.findings) > base.started
-    )
+    """The failures of a rack, or of the fabric, whether that run waived them or not."""
+    items = (item for item in found_since(base, run) if item.status in (Status.FAIL, Status.WAIVED))
+    return tuple(item for item in items if (rack in item.racks if rack else not item.racks))
 
 
 def _taken_away(standing: Standing, run: Past, items: tuple[Diagnosis, ...]) -> Standing:

@@ -58,7 +58,7 @@ def _excuse(run: Run, finding: Finding) -> Finding:
         return finding
     if (reason := run.known_issues.get(host_of(finding.part or ""))) is not None:
         return replace(finding, status=Status.WARN, message=f"{finding.message} (already drained: {reason})")
-    if any((finding.check, finding.where, finding.message) in waiver.covers for waiver in run.plan.waivers):
+    if any(finding.gist in waiver.covers for waiver in run.plan.waivers):
         return replace(finding, status=Status.WAIVED)
     return finding
 

@@ -52,7 +52,7 @@ def waive(
         approver.strip(),
         expires,
         now,
-        tuple((f.check, f.where, f.message) for f in covered),
+        tuple(finding.gist for finding in covered),
     )
     others = (
         replace(old, covers=tuple(cover for cover in old.covers if cover not in waiver.covers))

@@ -19,14 +19,13 @@ def disturbed_by(plan: Plan, repaired: Repaired) -> list[Domain]:
 def disturb(plan: Plan, redo: Redo, repaired: Repaired) -> None:
     """Marks what a repair could have disturbed as due again."""
     repair = plan.criteria.repairs[repaired.kind]
+    phases = repair.disturbs & set(plan.scope.phases)
     redo.repairs.append(repaired)
     for domain in disturbed_by(plan, repaired):
-        redo.phases[domain.name].update(
-            phase for phase in repair.phases if phase is not Phase.SOAK or repair.soak_hours
-        )
+        redo.phases[domain.name].update(phases)
         # A simulated site's short soak shortens these in proportion.
         hours = min(repair.soak_hours / plan.criteria.method.soak_hours, 1) * plan.soak_hours
-        redo.soak_hours[domain.name] = max(redo.soak_hours[domain.name], hours)
+        redo.soak_hours[domain.name] = max(redo.soak_hours[domain.name], hours if Phase.SOAK in phases else 0)
 
 
 def _replacing(part: str) -> RepairKind:

@@ -117,7 +117,7 @@ def retest(
         contents = runs.open_contents(parent)
         chosen, before = retesting.options_for(contents.plan, racks, partners), judge(contents)
         plan = plan_for(site, chosen, max(before.ended, history.last_ended() or before.ended))
-        later = retesting.later_runs(history, before)
+        later = retesting.later_runs(history, before, site.criteria)
         plan = retesting.plan_retest(plan, contents.plan, before, repairs, later)
         plan = replace(plan, earlier=earlier.gather(plan, history))
         terminal.say_retest(plan, before)

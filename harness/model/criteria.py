@@ -113,6 +113,10 @@ class Repair(Table):
     phases: tuple[Phase, ...]
     soak_hours: float = Field(ge=0)
 
+    @property
+    def disturbs(self) -> set[Phase]:
+        return {phase for phase in self.phases if phase is not Phase.SOAK or self.soak_hours}
+
 
 class Criteria(Table):
     format: Literal[1] = 1

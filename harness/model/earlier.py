@@ -23,6 +23,8 @@ class OpenItem:
     since: datetime
     racks: tuple[str, ...]
     checks: tuple[str, ...]
+    failed_in: str | None = None
+    """The last night that found it as a failure."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """Findings say what was measured; diagnoses say what to mend."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -89,6 +90,11 @@ class Finding:
     phase: Phase = Phase.PREFLIGHT
     evidence: tuple[str, ...] = ()
     carried: bool = False
+
+    @property
+    def gist(self) -> tuple[str, str, str]:
+        """What a waiver knows it by: its check, place and message, less the limit, which re-scoring may move."""
+        return self.check, self.where, re.sub(r", (?:under|over) the limit of [^;]*", "", self.message)
 
 
 class Confidence(StrEnum):

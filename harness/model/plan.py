@@ -71,7 +71,7 @@ class Waiver:
     expires: date
     recorded: datetime
     covers: tuple[tuple[str, str, str], ...]
-    """Check, place and message of each finding that the approver saw. It covers no other."""
+    """The gist of each finding that the approver saw. It covers no other."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,8 @@ class Scope:
     cabling: tuple[PlannedCable, ...] = ()
     rescored: Rescored | None = None
     repairs: tuple[Repaired, ...] = ()
+    stated: tuple[Repaired, ...] = ()
+    """Those of the repairs that were given with --repair."""
     owed: Owed = field(default_factory=Owed)
     format: int = 1
 

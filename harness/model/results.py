@@ -1,7 +1,7 @@
 """`results.json`: everything that the report and other programs need."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from harness.model.criteria import Limit
@@ -53,6 +53,8 @@ class Retest:
     repairs: tuple[Repaired, ...]
     redone: dict[str, tuple[Phase, ...]]
     soak_hours: dict[str, float] = field(default_factory=dict)
+    stated: tuple[Repaired, ...] = ()
+    """Those of the repairs that were neither assumed nor detected."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,4 +121,5 @@ class Results:
 
     @cached_property
     def _taken(self) -> dict[str, datetime]:
-        return {path: step.started for step in self.steps for path in step.evidence}
+        ends = ((step, min(step.started + timedelta(seconds=step.seconds), self.ended)) for step in self.steps)
+        return {path: ended for step, ended in ends for path in step.evidence}

@@ -16,12 +16,12 @@ from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
+from harness.model.earlier import OpenItem
 from harness.model.errors import InputError
 from harness.model.exhibits import Asset, Counts, Figure
 from harness.model.finding import Status, Verdict, host_of
 from harness.model.plan import Profile
 from harness.model.results import Changes, Results
-from harness.model.site import FABRIC
 from harness.model.site_status import RunEntry
 from harness.store import files, seal
 from harness.store.run_folder import RunFolder, exclusive
@@ -177,17 +177,21 @@ class History:
                 if not (folder.path / "results.json").exists():
                     site, scope = folder.site(), folder.scope()
                     mine = (site.name, site.simulator is not None) == self._key
-                    found += [folder] if mine and not scope.imported and scope.profile is not Profile.NIGHTLY else []
+                    found += [folder] if mine and not scope.imported else []
         return found
 
-    def last_rejecting_nights(self) -> dict[str, str]:
-        """By rack. Under FABRIC is the last night that was rejected at all."""
-        return {
-            rack: entry.run
-            for entry in self.runs()
-            for rack, verdict in (entry.racks | {FABRIC: entry.verdict}).items()
-            if verdict is Verdict.REJECTED and entry.profile == Profile.NIGHTLY
-        }
+    def open_items(self) -> tuple[OpenItem, ...]:
+        """After the last night."""
+        changes = self.digest(self.nights()[-1]).changes if self.nights() else None
+        return (*changes.still_open, *changes.new) if changes else ()
+
+    def serials_at_night(self, hosts: Collection[str]) -> dict[str, tuple[datetime, str]]:
+        """Each part's serial, and when, from the last night that read it."""
+        seen: dict[str, tuple[datetime, str]] = {}
+        for entry in reversed(self.runs()):
+            if entry.profile == Profile.NIGHTLY and not set(map(host_of, seen)).issuperset(hosts):
+                seen = {each.where: (entry.started, each.serial) for each in self.digest(entry.run).assets} | seen
+        return seen
 
     def open(self, run: str) -> RunFolder:
         return RunFolder(self.folder / self._entries[run][0].folder)
@@ -257,11 +261,11 @@ class History:
         return {rack: (run, origin) for _, _, rack, run, origin in sorted(events)}
 
     def prune(self, before: datetime, keep: Collection[str]) -> list[str]:
-        """Removes old nights that are not signed, not a baseline, and not the last to reject a rack."""
+        """Removes old nights that are not signed, not a baseline, and did not find a failure that is still open."""
         kept = {
             *keep,
             *(move.run for move in self.moves()),
-            *self.last_rejecting_nights().values(),
+            *(item.failed_in for item in self.open_items()),
             *self.nights()[-1:],
         }
         old = [

@@ -122,7 +122,7 @@ def test_scoring_it_again_keeps_its_own_measurements_where_the_parent_would_now_
 def test_a_waived_pair_is_carried_while_others_are_loaded_and_its_waiver_goes_with_its_repair():
     plan = site(4, ALLTOALL)
     parent = collect(plan, Edited(plan, r"r03\+r04/alltoall", scaled(0.5)))
-    covers = tuple((f.check, f.where, f.message) for f in judge(parent).findings if f.status == "fail")
+    covers = tuple(f.gist for f in judge(parent).findings if f.status == "fail")
     waiver = Waiver("su2", None, "agreed", "the customer", date(2030, 1, 1), START, covers)
     parent = replace(parent, plan=replace(plan, waivers=(waiver,)))
     elsewhere, mended = (judge(retest(parent, site(4, ALLTOALL, day=1), f"{rack}=cable")) for rack in ("r01", "r03"))
@@ -143,3 +143,27 @@ def test_racks_that_were_put_in_other_units_are_paired_again():
         "r01": (),
         "r02": ("scale-out",),
     }
+
+
+def test_a_repair_is_not_charged_again_for_a_sibling_that_only_detected_it(accepted):
+    swapped = 'replaced = ["r01-t03"]'
+    first, sibling = (retest(accepted, site(1, PARTS, day=day, simulator=swapped)) for day in (1, 2))
+    assert (soaked(first), soaked(retest(first, site(1, PARTS, day=3, simulator=swapped), later=[sibling]))) == (72, 0)
+
+
+def test_a_waived_fault_that_a_later_run_finds_again_costs_nothing():
+    plan, strict = site(1, PEERS, "nvls-off:r01"), {"scale-up.all-reduce": {"fail": 840}}
+    covers = tuple(f.gist for f in judge(collect(plan)).findings if f.status == "fail")
+    plan = replace(plan, waivers=(Waiver("r01", None, "agreed", "the customer", date(2030, 1, 1), START, covers),))
+    parent, later = collect(plan), collect(site(1, PEERS, "nvls-off:r01", day=1))
+    results = judge(retest(parent, site(1, PEERS, "nvls-off:r01", day=2), later=[later]))
+    assert (results.verdict, results.retest.redone) == ("accepted-with-waivers", {"r01": ()})
+    limits = plan.criteria.limits | {name: plan.limit(name).model_copy(update=own) for name, own in strict.items()}
+    rescored = replace(plan, criteria=plan.criteria.model_copy(update={"limits": limits}))
+    assert judge(replace(parent, plan=rescored)).verdict == "accepted-with-waivers"
+
+
+def test_evidence_is_not_carried_to_a_domain_of_another_name(accepted):
+    renamed = plan_for(simulated_site(1).replace('unit = "su1"', 'unit = "su1"\ndomain = "d1"'), PARTS)
+    with pytest.raises(InputError, match="no domain d1"):
+        retest(accepted, renamed)

@@ -113,6 +113,6 @@ def test_a_rack_that_is_busy_on_a_later_visit_keeps_only_what_it_finished(rack, 
 
 def test_a_soak_goes_on_past_a_slowdown_that_was_waived():
     plan = site(1, "thermal:r01-t07/gpu2", checks=SOAK)
-    covers = tuple((f.check, f.where, f.message) for f in judge(collect(plan)).findings if f.status == "fail")
+    covers = tuple(f.gist for f in judge(collect(plan)).findings if f.status == "fail")
     waiver = Waiver("r01-t07/gpu2", None, "agreed", "the customer", date(2030, 1, 1), START, covers)
     assert judge(collect(replace(plan, waivers=(waiver,)))).verdict == "accepted-with-waivers"

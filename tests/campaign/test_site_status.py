@@ -7,8 +7,10 @@ import pytest
 
 from harness.campaign.judge import judge
 from harness.campaign.site_status import Past, roll_up
+from harness.model.criteria import RepairKind
 from harness.model.finding import Phase, Status, Verdict
-from harness.model.plan import Rescored
+from harness.model.plan import Repaired, Rescored
+from harness.model.results import Retest
 from harness.model.signoff import Signer
 from harness.sim.sites import simulated_site
 from tests.support.simulation import START, collect, plan_for
@@ -88,3 +90,19 @@ def test_an_unsigned_copy_does_not_take_the_place_of_a_signed_run(two_racks):
     results = two_racks.results
     copy = replace(results, run=f"{results.run}-scored", rescored=Rescored(results.run, results.criteria_digest))
     assert status(two_racks, replace(two_racks, results=copy, signers=())).obstacles == ()
+
+
+def test_a_copy_does_not_hide_what_its_original_found_afterwards(two_racks):
+    failed = past(2, "nvls-off:r01", day=1, phases=[Phase.SCALE_UP])
+    results = failed.results
+    copy = replace(
+        results, run=f"{results.run}-scored", rescored=Rescored(results.run, ""), ended=results.started, diagnoses=()
+    )
+    assert status(two_racks, failed, replace(failed, results=copy)).verdict == "rejected"
+
+
+@pytest.mark.parametrize(("kind", "stage"), [(RepairKind.CABLE, "signed"), (RepairKind.RESEAT, "incomplete")])
+def test_a_repair_that_a_retest_of_the_fabric_cannot_prove_needs_another(two_racks, kind, stage):
+    fabric, stated = past(2, day=1, phases=[Phase.LINKS, Phase.SCALE_OUT]), (Repaired("r01-t07", kind),)
+    retested = replace(fabric.results, retest=Retest("fabric", (), stated, {}, stated=stated))
+    assert [rack.stage for rack in status(two_racks, replace(fabric, results=retested)).racks] == [stage, "signed"]

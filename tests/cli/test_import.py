@@ -85,7 +85,9 @@ def test_a_launchers_lines_in_between_change_nothing(kind, tmp_path):
 
 def test_a_log_is_found_behind_megabytes_of_other_output(tmp_path):
     (tmp_path / "file").write_text("[ 12.000001] mlx5_core: link up\n" * 100_000 + LOG.read_text())
-    assert inspect(tmp_path / "file") | {"file": ""} == inspect(LOG) | {"file": ""}
+    found = inspect(tmp_path / "file")
+    assert found["summary"].pop("not_read") == ["kernel-log"]
+    assert found | {"file": ""} == inspect(LOG) | {"file": ""}
 
 
 def test_a_failed_copy_counts_whichever_rank_reports_it(tmp_path):

@@ -147,14 +147,27 @@ def stages(folder):
 
 def test_a_night_withholds_the_certificate_until_another_finds_its_fault_fixed(site):
     night(site, 2, "nvls-off:r01", code=1)
-    night(site, 3, "busy:r01")
+    night(site, 3, "busy:r01", "leak:r01-sw2", code=1)
+    night(site, 4, "busy:r01")
     assert stages(site) == ["rejected", "signed"]
-    night(site, 4)
-    assert stages(site) == ["signed", "signed"]
+    night(site, 5, simulator={"replaced": ["r02-t07"]})
+    rackcheck(
+        "run",
+        "--site",
+        write_site(site, simulator={"start": "2027-01-06T02:00:00Z"}),
+        "--profile",
+        "nightly",
+        "--rack",
+        "r01",
+        "--phase",
+        "inventory",
+    )
+    assert stages(site) == ["signed", "incomplete"]
 
 
-def test_a_run_that_was_killed_counts_in_the_status(site):
+@pytest.mark.parametrize("profile", ["acceptance", "nightly"])
+def test_a_run_that_was_killed_counts_in_the_status(site, profile):
     path = write_site(site, 2, ["nvlink-down:r02-t07/gpu2/link11"], simulator={"start": "2027-01-02T02:00:00Z"})
-    rackcheck("run", "--site", path, "--rack", "r02", "--phase", "nvlink", "--out", site / "runs/killed", code=1)
+    rackcheck("run", "--site", path, "--profile", profile, "--phase", "nvlink", "--out", site / "runs/killed", code=1)
     (site / "runs/killed/results.json").unlink()
     assert stages(site) == ["signed", "rejected"]
