@@ -28,13 +28,13 @@ class Standing:
     unit: str
     stage: Stage
     run: str | None = None
-    folder: str | None = None
-    """The run's, relative to the site's runs folder. In a certificate it has the run's name."""
     ended: datetime | None = None
     open_items: tuple[Diagnosis, ...] = ()
     signers: tuple[Signer, ...] = ()
     scale_up_score: float | None = None
     scale_out_score: float | None = None
+    folder: str | None = None
+    """The run's, relative to the site's runs folder. In a certificate it has the run's name."""
 
 
 @dataclass(frozen=True)
