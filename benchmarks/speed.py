@@ -5,6 +5,7 @@ python -m benchmarks.speed [start] [log] [awkward] [score] [soak] [kills] [--fol
 
 import argparse
 import json
+import math
 import random
 import signal
 import statistics
@@ -74,20 +75,27 @@ def start(folder):
     print(f"--help: {ours:.3f} s beside {empty:.3f} s for an empty typer program: {ours / empty:.2f} times")
 
 
+def debug_line(draw):
+    """Channels, trees, and the line that NCCL_DEBUG_SUBSYS=COLL prints for each operation, with random numbers."""
+    rank, peer, count = draw.randrange(144), draw.randrange(144), draw.getrandbits(20)
+    said = draw.choice(
+        [
+            f"Channel {count % 32:02}/1 : {rank}[{rank % 4}] -> {peer}[1] [send] via NET/IB/{rank % 4}/GDRDMA/Shared",
+            f"Trees [0] {peer}/-1/-1->{rank}->-1 [1] 1/-1/-1->0->-1",
+            f"AllReduce: opCount {count:x} sendbuff {draw.getrandbits(48):#x} recvbuff {draw.getrandbits(48):#x} "
+            f"count {count} datatype 7 op 0 root 0 comm {draw.getrandbits(48):#x} [nranks=144] stream {rank << 24:#x}",
+        ]
+    )
+    return f"r01-t{rank % 18 + 1:02}:20114:{20200 + rank % 9} [{rank % 4}] NCCL INFO {said}\n"
+
+
 def log(folder):
     lines = (FIXTURES / "output/rack-all-reduce.log").read_text().splitlines(keepends=True)
-    noise = "".join(
-        f"r01-t{n % 18 + 1:02}:20114:{20200 + n % 9} [{n % 4}] NCCL INFO "
-        + (
-            f"Channel {n % 32:02}/1 : {n % 144}[{n % 4}] -> {n * 7 % 144}[1] [send] via NET/IB/{n % 4}/GDRDMA/Shared\n"
-            if n % 5
-            else f"Trees [0] {n}/-1/-1->0->-1 [1] 1/-1/-1->0->-1\n"
-        )
-        for n in range(10_000)
-    )
+    draw = random.Random(500)
+    noise = "".join(debug_line(draw) for _ in range(500_000))
     for where, line in (("before the header", 0), ("inside the table", 13), ("after the footer", len(lines))):
         with (folder / "big.log").open("w") as file:
-            file.writelines([*lines[:line], *[noise] * (500 * 10**6 // len(noise)), *lines[line:]])
+            file.writelines([*lines[:line], *[noise] * math.ceil(500e6 / len(noise)), *lines[line:]])
         [reading] = json.loads(
             subprocess.run([RACKCHECK, "inspect", folder / "big.log", "--json"], capture_output=True).stdout
         )

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import takewhile
 
 from harness.tools.nccl_run import Rank, Row, Run
@@ -30,12 +29,13 @@ _FIGURE = r" ++(\d{1,20}(?:\.\d{1,9})?)"
 _HALF_ROW = rf"{_FIGURE * 3} ++"
 _PLAIN_ROW = re.compile(rf" *+(\d{{1,20}}) ++\d{{1,20}} ++float ++(sum|none) ++-1{_HALF_ROW}0{_HALF_ROW}(0|N/A) *")
 
-# A line's shape is the line without its digits. Every line of these shapes is read: a row, a piece of one, a header or
-# footer, or a debug line whose numbers count. Any other line says no more than the first of its shape did.
+# A line's shape is the line without its digits, hexadecimal ones too. These lines are always read: a row, a piece of
+# one, a header or footer, or a debug line whose numbers count. Any other says no more than the first of its shape did.
 _ALWAYS_READ = re.compile(
     r"\s(?:u?int|half|b?float|double|fem)\b|\s\.\s++\.\s|Rank\s|nccl-tests|Collective test|nThread|busbw|Out of bounds"
     r"|nNodes|fabric UUID|set by environment|NCCL version|nvls channels|rackcheck-sent"
 )
+_NO_DIGITS = dict.fromkeys(b"0123456789")
 _MAX_SHAPES = 20_000
 _MAX_SHAPE_BYTES = 500
 _MAX_SOCKET_LINES = 20_000
@@ -87,6 +87,7 @@ class _Reader:
     open_row: tuple[int, str, list[str]] | None = None
     """A row is written in three pieces, and debug lines can land between them."""
     known_shapes: set[bytes] = field(default_factory=set)
+    telling_shapes: set[bytes] = field(default_factory=set)
     socket_lines: int = 0
 
     @property
@@ -96,23 +97,26 @@ class _Reader:
     def skim(self, piece: str) -> None:
         """Millions of noise lines have a few hundred shapes, and comparing shapes costs less than any pattern."""
         # Unlike text, bytes translate at full speed whatever characters they hold.
-        shapes = piece.encode(errors="replace").translate(None, b"0123456789").split(b"\n")
+        shapes = piece.encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")
         if self.known_shapes.issuperset(shapes):
             return
         for shape, line in zip(shapes, clean(piece).split("\n"), strict=True):
             if shape not in self.known_shapes and not self._read_plain_row(line):
                 self._read(line)
-                self._learn(shape)
+                self._learn(shape, line)
 
-    def _learn(self, shape: bytes) -> None:
-        if len(shape) > _MAX_SHAPE_BYTES or _is_always_read(shape):
+    def _learn(self, shape: bytes, line: str) -> None:
+        if len(shape) > _MAX_SHAPE_BYTES or shape in self.telling_shapes:
             return
-        if b"via NET/Socket" in shape and self.socket_lines < _MAX_SOCKET_LINES:
-            self.socket_lines += 1
-            return
-        if len(self.known_shapes) >= _MAX_SHAPES:
+        if len(self.known_shapes) + len(self.telling_shapes) >= _MAX_SHAPES:
             self.known_shapes.clear()
-        self.known_shapes.add(shape)
+            self.telling_shapes.clear()
+        if _ALWAYS_READ.search(line.translate(_NO_DIGITS)):
+            self.telling_shapes.add(shape)
+        elif "via NET/Socket" in line and self.socket_lines < _MAX_SOCKET_LINES:
+            self.socket_lines += 1
+        else:
+            self.known_shapes.add(shape)
 
     def _read_plain_row(self, line: str) -> bool:
         row = _PLAIN_ROW.fullmatch(line)
@@ -217,11 +221,6 @@ class _Reader:
         if self.open_row:
             self.run.broken_rows += 1
             self.open_row = None
-
-
-@lru_cache(maxsize=4096)
-def _is_always_read(shape: bytes) -> bool:
-    return bool(_ALWAYS_READ.search(clean(shape.decode())))
 
 
 def _cells(text: str) -> list[str]:

@@ -54,3 +54,9 @@ def test_the_index_lists_the_newest_run_first(show):
     assert [a.get_attribute("href") for a in tab.locator("a").all()] == ["new/report.html", "old%20%231/report.html"]
     assert "r[01-02] passed; r03 rejected" in tab.inner_text("table")
     assert HOSTILE in tab.inner_text("h1") and "SIMULATED" not in tab.inner_text("body")
+
+
+def test_the_status_page_links_to_a_run_by_its_folder(status):
+    moved = replace(status, racks=(replace(status.racks[1], folder="delivery-2"),))
+    assert 'href="delivery-2/report.html"' in site_page.render(moved)
+    assert 'href="runs/second/report.html"' in site_page.render(moved, certificate=True)
