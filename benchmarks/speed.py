@@ -155,11 +155,11 @@ def score(folder):
 def soak(folder):
     for hours in (1, 72):
         site, run = folder / f"soak-{hours}.toml", folder / f"soak-{hours}"
-        site.write_text(simulated_site(4).replace("[simulator]", f"[simulator]\nsoak_hours = {hours}"))
+        site.write_text(simulated_site(16).replace("[simulator]", f"[simulator]\nsoak_hours = {hours}"))
         _, running = measure(RACKCHECK, "run", "--site", site, "--out", run)
         (ours, scoring), (plain, _) = measure(RACKCHECK, "score", run), measure(sys.executable, "-c", PLAIN_LOOP, run)
         print(
-            f"4 racks, {hours} h of soak: {running:.0f} MB to run; {scoring:.0f} MB and {ours:.1f} s to score, "
+            f"16 racks, {hours} h of soak: {running:.0f} MB to run; {scoring:.0f} MB and {ours:.1f} s to score, "
             f"{ours / plain:.1f} times a plain loop",
             flush=True,
         )
