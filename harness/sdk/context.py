@@ -9,6 +9,7 @@ from harness.ledger.parts import missing_trays
 from harness.model.artifacts import Artifact, Asset, Measurement
 from harness.model.finding import LEAK, Diagnosis, Finding, Phase, SkipReason, Status, host_of
 from harness.model.plan import Domain, Plan, Repaired
+from harness.model.results import FIRST_RELEASE
 from harness.model.step import Command, Record, Step, StepKind
 from harness.model.waiver import is_missing
 from harness.sdk.cause import Cause
@@ -142,7 +143,19 @@ class Context:
     def is_retried(self, record: Record, hosts: Iterable[str] | None = None) -> bool:
         """Whether an earlier visit left it unfinished for a reason that says nothing of the hardware."""
         exits = record.exits.values() if hosts is None else (record.exits[host] for host in hosts)
-        return record.visit < self.evidence.visit.number and any(end.ending.is_retried for end in exits)
+        unfinished = record.visit < self.evidence.visit.number and any(end.ending.is_retried for end in exits)
+        return unfinished and not self.remember(("too late", record.step.key), lambda: self._is_too_late(record))
+
+    def _is_too_late(self, reading: Record) -> bool:
+        """Whether the soak went on after one of its readings. Taken now, it would be that of another moment."""
+        step = reading.step
+        if step.via.is_load or step.purpose != "soak.load" or self.plan.scope.version == FIRST_RELEASE:
+            return False
+        return any(
+            each.step.via.is_load and each.visit == reading.visit and each.started >= reading.ended
+            for each in self.evidence.records.values()
+            if each.step.purpose == step.purpose and each.step.ref.scope == step.ref.scope
+        )
 
     def touch(self, record: Record) -> None:
         self.touched[record.step.key] = record

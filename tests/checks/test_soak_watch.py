@@ -251,10 +251,34 @@ def test_a_waiver_lets_the_soak_go_on_and_covers_nothing_worse_in_it(checks, fir
         assert judge(collect(waived(plan(first), collect(plan(first))))).verdict == "accepted-with-waivers"
 
 
+def with_waived_nics(slow, *faults, edit=None):
+    def plan(*more):
+        faults = (f"nic-slow:{nic}:0.15" for nic in slow)
+        return small_plan(1, *faults, *more, checks=(*SOAK, "links.bandwidth"), simulator={"soak_hours": 1})
+
+    excused = waived(plan(*faults), collect(replace(plan(), scope=replace(plan().scope, keep_going=True))))
+    return judge(collect(excused, Edited(excused, *edit) if edit else None))
+
+
+@pytest.mark.parametrize("tray", ["r01-t01", "r01-t02", "r01-t03"])
+def test_a_nic_that_is_waived_as_slow_hides_no_flow_that_breaks(tray):
+    aborts = swap(r"(?s)(== \S+ client.*?== exit )0", r"\g<1>1")
+    results = with_waived_nics([NIC], edit=("bandwidth-soak-1", aborts, tray))
+    assert any(check == "soak.nics" and where.endswith("/nic1") for check, where, _ in bad(results))
+
+
+def test_a_nic_between_two_slow_ones_is_listed_as_not_tested_and_fails_if_it_is_slower_still():
+    slow = ["r01-t02/nic1", "r01-t04/nic1"]
+    results = with_waived_nics(slow)
+    assert results.verdict == "accepted-with-waivers"
+    assert f"the rate of {NIC} in the soak" in [each.what for each in results.not_tested]
+    assert ("soak.nics", NIC, "fail") in bad(with_waived_nics(slow, f"nic-slow:{NIC}:0.6@0.1"))
+
+
 @pytest.mark.parametrize(("faults", "verdict"), [((), "accepted"), ((f"nic-slow:{NIC}@1.2",), "rejected")])
 def test_a_later_visit_that_finds_the_rack_in_use_keeps_its_whole_soak(faults, verdict):
-    plan = site(*faults, hours=2)
-    first = collect(plan).evidence
+    plan, silent = site(*faults, hours=2), Output(Exit(ExitReason.NOT_STARTED, note="no answer"))
+    first = collect(plan, Edited(plan, "health-soak-1", lambda output: silent, "r01-sw2")).evidence
     visits = [*first.visits, Visit(2, first.last_ended())]
     contents = Contents(plan, Evidence(first.source, first.records.values(), visits))
     run_campaign(contents, SimulatedLauncher(site("busy:r01"), first.records.values()), first.source, Event())

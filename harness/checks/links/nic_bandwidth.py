@@ -39,6 +39,10 @@ class Ring:
     causes: dict[str, str] = field(default_factory=dict)
     """Of the complaints that the table of signatures knows."""
 
+    def error_of(self, nic: str) -> Finding:
+        complaint = self.complaints.get(nic, "no flow to or from it finished")
+        return Finding(Status.ERROR, nic, f"ib_write_bw: {complaint}", cause=self.causes.get(nic, "not-measured"))
+
     def tray_gbyte_s(self, tray: str) -> float | None:
         flows = [gbit_s for nic, gbit_s in self.sent.items() if host_of(nic) == tray]
         return round(fmean(flows) / 8, 2) if flows else None
@@ -200,10 +204,8 @@ def figures_of(one: Ring, domain: Domain) -> dict[str, float]:
 def _judge(run: Context, nic: str, rings: list[Ring], from_host: Ring, limit: Limit) -> Finding:
     line_gbit_s = run.plan.port_gbit_s * run.plan.nics.planes
     if (best := _best(rings, nic)) is None:
-        complaint = next(
-            (each.complaints[nic] for each in rings if nic in each.complaints), "no flow to or from it finished"
-        )
-        return Finding(Status.ERROR, nic, f"ib_write_bw: {complaint}", cause=rings[0].causes.get(nic, "not-measured"))
+        error = next((each for each in rings if nic in each.complaints), rings[0]).error_of(nic)
+        return replace(error, cause=rings[0].error_of(nic).cause)
     if is_impossible(run, best):
         message = f"{best:g} Gb/s is above the line rate of {line_gbit_s:g}; check fabric.nic_gbit_s"
         return Finding(Status.INVALID, nic, message, best, line_gbit_s, "Gb/s", cause="wrong-path")

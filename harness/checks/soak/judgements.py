@@ -99,6 +99,8 @@ def nic_load(run: Context, domain: Domain) -> CheckOutput:
     One that was known to be bad is excused.
     """
     soak = soaked(run, domain)
+    for nic in nics.unprovable(run, domain) if soak.nic_loads else ():
+        yield Untested(f"the rate of {nic} in the soak", "both its neighbours on the rail are bad", domain.racks)
     if faults := soak.found_by(nics.CHECK):
         yield from faults
     elif soak.nic_loads:

@@ -6,7 +6,7 @@ from harness.checks.common.after_load import is_known_bad
 from harness.checks.common.programs import IB_WRITE_BW
 from harness.checks.links import nic_bandwidth
 from harness.checks.links.nic_bandwidth import Ring
-from harness.model.finding import DataPath, Finding, Status, host_of
+from harness.model.finding import DataPath, Finding, Phase, Status
 from harness.model.plan import Domain
 from harness.sdk.context import Context
 from harness.sdk.limits import at_least
@@ -14,6 +14,7 @@ from harness.sdk.limits import at_least
 CHECK = "soak.nics"
 _SECONDS = 60
 _SHORTEST_S = 5
+_BROKEN_FLOW = "broken flow"
 
 
 def is_due(run: Context, domain: Domain) -> bool:
@@ -35,39 +36,55 @@ def load(run: Context, domain: Domain, cycle: int) -> list[Finding]:
     faults = run.assess(record, lambda: _faults(run, trays, nic_bandwidth.ring_in(run, record)))
     if not faults:
         return []
-    nics = {f"{tray}/nic{number}" for tray in trays for number in range(len(run.plan.nics.nics))}
-    known = {f.part for f in run.found(domain) if f.part in nics and f.status in (Status.FAIL, Status.WAIVED)}
-    # A NIC between two that are known to be bad has no flow to show its own rate.
-    between = {
-        f"{tray}/nic{number}"
-        for before, tray, after in zip((trays[-1], *trays), trays, (*trays[1:], trays[0]), strict=False)
-        for number in range(len(run.plan.nics.nics))
-        if {f"{before}/nic{number}", f"{after}/nic{number}"} <= known
+    neighbours = _neighbours(run, trays)
+
+    def is_explained_by(nic: str, fault: Finding) -> bool:
+        return is_known_bad(run, domain, replace(fault, where=nic))
+
+    # A flow is no faster than its slower end, so two bad neighbours explain a NIC that is no worse than they.
+    named = [
+        each
+        for each in faults
+        if each.metric != _BROKEN_FLOW and not is_known_bad(run, domain, each)
+        if each.where not in neighbours or not all(is_explained_by(nic, each) for nic in neighbours[each.where])
+    ]
+    # A flow that broke has two ends. Where neither is to blame, the sender is named.
+    blamed = {each.where for each in named}
+    return named + [
+        each
+        for each in faults
+        if each.metric == _BROKEN_FLOW
+        if not any(end in blamed or is_explained_by(end, each) for end in (each.where, neighbours[each.where][1]))
+    ]
+
+
+def unprovable(run: Context, domain: Domain) -> list[str]:
+    """The NICs between two that were known to be bad, which have no flow to show their own rate."""
+    known = {
+        f.part for f in run.found(domain) if f.phase is not Phase.SOAK and f.status in (Status.FAIL, Status.WAIVED)
     }
-    return [each for each in faults if each.where not in between and not is_known_bad(run, domain, each)]
+    neighbours = _neighbours(run, run.trays_of(domain))
+    return [nic for nic, others in neighbours.items() if nic not in known and known.issuperset(others)]
+
+
+def _neighbours(run: Context, trays: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    """By NIC: the one that sends to it, and the one that it sends to."""
+    return {
+        f"{tray}/nic{number}": (f"{trays[index - 1]}/nic{number}", f"{trays[(index + 1) % len(trays)]}/nic{number}")
+        for index, tray in enumerate(trays)
+        for number in range(len(run.plan.nics.nics))
+    }
 
 
 def _faults(run: Context, trays: tuple[str, ...], ring: Ring) -> tuple[Finding, ...]:
     """A bad NIC spoils its flow out and its flow in. Each of its neighbours has one good flow."""
-    faults, limit = list(ring.gaps), nic_bandwidth.nic_limit(run)
     if ring.gaps:
-        return tuple(faults)
+        return tuple(ring.gaps)
+    faults, limit = [], nic_bandwidth.nic_limit(run)
     for nic in (f"{tray}/nic{number}" for tray in trays for number in range(len(run.plan.nics.nics))):
-        if flows := [each[nic] for each in (ring.sent, ring.received) if nic in each]:
+        if not (flows := [each[nic] for each in (ring.sent, ring.received) if nic in each]):
+            faults.append(ring.error_of(nic))
+        elif max(flows) < (limit.fail or 0):
             finding = at_least(max(flows), limit, nic, "its better flow, after the burn,", DataPath.SCALE_OUT)
-            faults += [replace(finding, weight=0)] if finding.status is Status.FAIL else []
-        else:
-            complaint = ring.complaints.get(nic, "no flow to or from it finished")
-            faults.append(
-                Finding(Status.ERROR, nic, f"ib_write_bw: {complaint}", cause=ring.causes.get(nic, "not-measured"))
-            )
-    # A flow that broke has two ends. Where neither is bad both ways, the sender is named.
-    named = {host_of(each.where) for each in faults}
-    broken = [] if named else list(ring.complaints.items())
-    return (
-        *faults,
-        *(
-            Finding(Status.ERROR, nic, f"ib_write_bw: {said}", cause=ring.causes.get(nic, "not-measured"))
-            for nic, said in broken
-        ),
-    )
+            faults.append(replace(finding, weight=0))
+    return (*faults, *(replace(ring.error_of(nic), metric=_BROKEN_FLOW) for nic in ring.complaints))
