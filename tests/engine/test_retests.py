@@ -26,6 +26,7 @@ from tests.support.tampering import ALWAYS, Edited, scaled
 SOAK = (*ALWAYS, "soak.load", "soak.thermal")
 PARTS = (*SOAK, "inventory.gpus", "nvlink.switch-firmware", "inventory.changes")
 PEERS = (*ALWAYS, "scale-up.all-reduce", "scale-up.rack-peers")
+CURVE = (*ALWAYS, "scale-up.all-reduce", "scale-up.curve", "scale-up.curve-peers")
 PAIRS = (*ALWAYS, "links.state", "scale-out.rail-split")
 ALLTOALL = (*ALWAYS, "scale-out.alltoall", "scale-out.unit")
 
@@ -115,10 +116,14 @@ def test_a_rack_that_was_slower_than_its_peers_must_be_level_with_them(faults, s
     assert judge(retest(parent, replace(plan, earlier=replace(plan.earlier, peers=peers)))).verdict == verdict
 
 
-def test_a_slow_rack_is_not_cleared_by_a_peer_with_a_dead_link():
-    checks, slow = (*PEERS, "nvlink.link-state"), "rack-slow:r03:0.05"
+@pytest.mark.parametrize(
+    ("checks", "slow", "as_slow"),
+    [(PEERS, "rack-slow:r03:0.05", ()), (CURVE, "latency-high:r03", ("latency-high:r01",))],
+)
+def test_a_slow_rack_is_not_cleared_by_a_peer_with_a_dead_link(checks, slow, as_slow):
+    checks, faults = (*checks, "nvlink.link-state"), (slow, "nvlink-down:r01-t02/gpu1/link3", *as_slow)
     parent = collect(site(3, checks, slow))
-    plan = site(3, checks, slow, "nvlink-down:r01-t02/gpu1/link3", day=1, only=["r01", "r03"], keep_going=True)
+    plan = site(3, checks, *faults, day=1, only=["r01", "r03"], keep_going=True)
     assert verdicts(judge(retest(parent, plan, "r01=reseat")))["r03"] == "incomplete"
 
 

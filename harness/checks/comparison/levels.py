@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median, median_high, median_low
 
+from harness.checks.comparison.slow_racks import STILL_IN_DOUBT, can_be_peer
 from harness.model.artifacts import Measurement, Untested
 from harness.model.finding import Finding, Status
 from harness.model.plan import Domain
@@ -55,17 +56,18 @@ class Comparison:
         for name in sorted(
             name for name in owed & due.keys() if not settled.get(name) and run.plan.policy.full_repeats
         ):
-            message = "it was slower than its peers; retest it beside two racks with the same software and settings"
-            yield Finding(Status.SKIPPED, name, message)
+            yield Finding(Status.SKIPPED, name, STILL_IN_DOUBT)
 
     def _peers(self, run: Context, figure: Measurement, group: Sequence[Measurement], owed: bool) -> list[_Reference]:
         """Figures from other runs only warn, unless the rack is being retested because it was slow."""
         enough, kind = run.plan.criteria.method.racks_to_compare, (figure.name, figure.setup, figure.software)
         earlier = run.plan.earlier.peers if len(group) < enough or owed else ()
         stored = [peer for peer in earlier if (peer.name, peer.setup, peer.software) == kind]
-        # Two racks that were both slow do not clear each other.
-        slow = {name for name, phase in run.plan.scope.owed.comparisons if owed and phase is run.check.phase}
-        values = [peer.value for peer in (*group, *stored) if peer.where not in {figure.where, *slow}]
+        values = [
+            peer.value
+            for index, peer in enumerate((*group, *stored))
+            if peer.where != figure.where and can_be_peer(run, figure, peer, is_stored=index >= len(group))
+        ]
         if not values:
             return []
         # Of two middle values it takes the better, so that two slow racks in three do not hide each other.

@@ -6,12 +6,12 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from harness.checks.comparison import remeasure
+from harness.checks.comparison.slow_racks import STILL_IN_DOUBT, can_be_peer, was_slow
 from harness.checks.scale_out import rack_pairs
 from harness.checks.scale_up import collectives
 from harness.model.artifacts import Measurement, Untested
 from harness.model.finding import Finding, Phase, Status
 from harness.model.place import Place
-from harness.model.results import FIRST_RELEASE
 from harness.sdk.check import EVERY, WITH_SLURM, Check, CheckOutput, Needs, Stage, site_check
 from harness.sdk.context import Context
 from harness.sdk.statistics import noise_of, percent_below, threshold
@@ -43,17 +43,6 @@ def comparable(run: Context, phase: Phase, of_trays: bool) -> Iterable[list[Meas
     return groups.values()
 
 
-def _was_slow(run: Context, figure: Measurement) -> bool:
-    """Whether it is of a rack that was slower than its peers. Two such racks do not clear each other."""
-    return any((name, run.check.phase) in run.plan.scope.owed.comparisons for name in Place.of(figure.where).members)
-
-
-def _is_impaired(run: Context, figure: Measurement) -> bool:
-    """Whether its rack has a fault, waived or not, that lowers such figures. Release 0.1.0 did not ask."""
-    found = (finding for rack in figure.racks for finding in run.findings[rack] if finding.status in _FAILED)
-    return run.plan.scope.version != FIRST_RELEASE and any(f.phase in (Phase.NVLINK, run.check.phase) for f in found)
-
-
 def compare(
     run: Context, group: list[Measurement], limit_name: str, noise: float, stored: Sequence[Measurement] = ()
 ) -> Iterator[tuple[Measurement, Finding]]:
@@ -63,9 +52,9 @@ def compare(
     for figure in group:
         if peers := [
             other
-            for other in (*group, *stored)
+            for index, other in enumerate((*group, *stored))
             if not set(Place.of(other.where).members) & set(Place.of(figure.where).members)
-            if not (_was_slow(run, figure) and (_was_slow(run, other) or (other in group and _is_impaired(run, other))))
+            if can_be_peer(run, figure, other, is_stored=index >= len(group))
         ]:
             edge = threshold(
                 run.plan.criteria, limit.fail, noise, len(figure.samples), sum(len(peer.samples) for peer in peers)
@@ -73,7 +62,7 @@ def compare(
             gaps[figure] = percent_below(figure.value, median(peer.value for peer in peers)), edge, len(peers)
     suspects = [figure for figure, (gap, edge, _) in gaps.items() if gap > edge]
     # Figures from other runs only warn, unless the rack has been found slow before.
-    owed = any(_was_slow(run, figure) for figure in group)
+    owed = any(was_slow(run, figure) for figure in group)
     counted = [*group, *stored] if owed else group
     decisive = len(counted) >= method.racks_to_compare
     typical = median(figure.value for figure in group)
@@ -168,7 +157,7 @@ def _rack_check(phase: Phase) -> Check:
         ]
         for group in groups:
             like = (group[0].name, group[0].setup, group[0].software)
-            few = sum(not _was_slow(run, each) for each in group) < run.plan.criteria.method.racks_to_compare
+            few = sum(not was_slow(run, each) for each in group) < run.plan.criteria.method.racks_to_compare
             stored = [peer for peer in run.plan.earlier.peers if few and (peer.name, peer.setup, peer.software) == like]
             for figure, finding in compare(run, group, "consistency.rack", noise_of(run.plan.criteria, group), stored):
                 compared.update(figure.racks)
@@ -183,8 +172,7 @@ def _rack_check(phase: Phase) -> Check:
                 and run.plan.policy.full_repeats
                 and not (compared - in_doubt).issuperset(run.plan.domain_of[name].racks)
             ):
-                message = "it was slower than its peers; retest it beside two racks with the same software and settings"
-                yield Finding(Status.SKIPPED, name, message)
+                yield Finding(Status.SKIPPED, name, STILL_IN_DOUBT)
 
     return check
 
