@@ -17,7 +17,7 @@ from harness.sdk.registry import Registry, checks_in
 from harness.sdk.site_checks import check_of
 
 _FIRST_SET_UP_CAUSE = "tool-missing"
-_NOT_PART_OF_THE_TEST = {"action", "repair", "profiles", "seconds", "simulated_output"}
+
 BUILT_IN = Registry({}, CAUSES).plus(checks_in(harness.checks), _FIRST_SET_UP_CAUSE)
 CHECKS = BUILT_IN.checks
 
@@ -40,7 +40,7 @@ def refuse_if_redefined(plan: Plan, parent: Plan, findings: Iterable[Finding]) -
     """
 
     def definition(of: Plan, name: str) -> object:
-        tables = [table.model_dump(exclude=_NOT_PART_OF_THE_TEST) for table in of.site.checks if table.name == name]
+        tables = [table.digest for table in of.site.checks if table.name == name]
         return tables, [limit.fail if (limit := of.scope.limits.get(key)) else None for key in (name, f"{name}.peers")]
 
     measured = {f.check for f in findings if f.status.good or f.status is Status.FAIL}

@@ -95,6 +95,7 @@ class Ledger:
             criteria_digest=criteria.digest,
             soak_hours=whole_soak_hours(site, criteria),
             load_checks=catalogue.load_checks,
+            site_checks={check.name: check.digest for check in site.checks},
             waivers=tuple(waiver for waiver in waivers if waiver.expires >= today),
         )
         self._frozen, self._known = (earlier.failures, earlier.parts) if earlier else ((), ())

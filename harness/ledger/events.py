@@ -102,7 +102,8 @@ class RunEvents:
     imported: bool = False
     own_criteria: bool = True
     """False for a copy that was scored by other criteria than it ran under."""
-    fabric_verdict: Verdict | None = None
+    site_checks: dict[str, str] = field(default_factory=dict)
+    """The digest of each of the site file's own checks."""
     fabrics: dict[str, str] = field(default_factory=dict)
     """The units, and the site, whose fabric it tested whole: the `layout_of` each."""
     signers: tuple[Signer, ...] = ()
@@ -149,7 +150,7 @@ def events_of(results: Results, site: Site, signers: Sequence[Signer] = (), fold
         in_service=reader.policy.in_service,
         imported=results.imported,
         own_criteria=not results.rescored or results.rescored.criteria_digest == results.criteria_digest,
-        fabric_verdict=results.fabric.verdict,
+        site_checks={check.name: check.digest for check in site.checks},
         fabrics={
             name: layout_of(site, name)
             for name in results.fabric.covers

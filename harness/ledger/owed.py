@@ -107,9 +107,7 @@ def _add(debt: Debt, ledger: Ledger, plan: Plan, state: State, domains: list[Dom
     debt.changes |= dict.fromkeys(changes)
     for domain in domains:
         for failure in failures:
-            verb = "could not test" if failure.is_error else "failed"
-            reason = f"{failure.runs[-1]} {verb} {failure.item.part} ({failure.item.cause})"
-            debt.add(domain.name, phase, reason, failure.needs.soak_hours)
+            debt.add(domain.name, phase, failure.in_words, failure.needs.soak_hours)
         if state.unmet:
             debt.add(
                 domain.name, phase, "" if failures or changes else "it has not been measured", state.unmet.soak_hours

@@ -27,6 +27,8 @@ def _line(group: list[Failure], waivers: Sequence[Waiver]) -> EarlierFailure:
     waived = bool(standing) and all(is_excused(each.findings, waivers) for each in standing)
     changes = tuple(dict.fromkeys(change for each in group for change in each.changes))
     changed = _in_words(changes)
+    if any(each.passed_other_limits for each in group):
+        changed = ", ".join(filter(None, (changed, "the limits were changed")))
     if outcome is Outcome.CLEARED:
         since = f"{changed}; it did not recur" if changed else NOTHING_CHANGED
     elif outcome is Outcome.FAILED_AGAIN:

@@ -105,8 +105,7 @@ def _failures(ledger: Ledger, standing: Standing) -> Iterator[str]:
         elif lapsed:
             yield f"the waiver of {lapsed[-1].part} expired on {lapsed[-1].expires}"
         else:
-            verb = "could not test" if failure.is_error else "failed"
-            yield f"run {failure.runs[-1]} {verb} {item.part} ({item.cause})"
+            yield f"run {failure.in_words}"
 
 
 def _changes(standing: Standing) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The one function that says whether a check of a rack is met. Its rules are listed in docs/method.md."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import IntEnum, auto
 
@@ -67,6 +67,12 @@ class Policy:
     """Those in force."""
     switch_trays: frozenset[str] = frozenset()
     domains_and_units: frozenset[str] = frozenset()
+    site_checks: Mapping[str, str] = field(default_factory=dict)
+
+
+def _limits(of: RunEvents | Policy, check: str) -> str:
+    """A digest of what judges a check: the criteria, and its table in the site file if it has one."""
+    return of.criteria_digest + of.site_checks.get(check, "")
 
 
 class Level(IntEnum):
@@ -190,7 +196,7 @@ def _is_tested_again(failure: Failure, event: Seen, policy: Policy) -> bool:
     return (
         has_looked_at(event.observed, failure.check, places, policy)
         and event.observed.conditions.at_least(failure.needs)
-        and event.run.criteria_digest in (failure.criteria_digest, policy.criteria_digest)
+        and _limits(event.run, failure.check) in (failure.criteria_digest, _limits(policy, failure.check))
     )
 
 
@@ -205,7 +211,7 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
             (run.run,),
             run.dated,
             _needs(fault, seen, policy),
-            run.criteria_digest,
+            _limits(run, requirement.check),
             fault.serials,
         )
         for fault in seen.faults
@@ -223,7 +229,8 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
             kept.append(old)
         elif again is None:
             outcome = Outcome.STANDS if old.awaits_repair else Outcome.CLEARED
-            kept.append(replace(old, passed_in=old.passed_in or run.run, outcome=outcome))
+            other = _limits(run, old.check) != old.criteria_digest
+            kept.append(replace(old, passed_in=old.passed_in or run.run, outcome=outcome, passed_other_limits=other))
         elif old.is_corruption and old.awaits_repair and not again.is_corruption:
             kept.append(old)
         else:

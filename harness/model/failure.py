@@ -86,6 +86,7 @@ class Failure:
     needs: Conditions
     """What a pass must have to clear it."""
     criteria_digest: str
+    """With that of its check, where that is one of the site file's own."""
     serials: tuple[str, ...] = ()
     """Of what was in that place then."""
     came_back: bool = False
@@ -93,6 +94,8 @@ class Failure:
     passed_in: str | None = None
     """The first run since that tested it as hard, and did not find it."""
     outcome: Outcome = Outcome.STANDS
+    passed_other_limits: bool = False
+    """The pass was judged by other limits than the failure."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -106,6 +109,10 @@ class Failure:
     def is_error(self) -> bool:
         """The test went wrong, which leaves the rack in doubt and proves no fault."""
         return all(finding.status in (Status.ERROR, Status.INVALID) for finding in self.findings)
+
+    @property
+    def in_words(self) -> str:
+        return f"{self.runs[-1]} {'could not test' if self.is_error else 'failed'} {self.item.part} ({self.item.cause})"
 
     @property
     def is_corruption(self) -> bool:

@@ -1,5 +1,6 @@
 """A site's own check, as its site file gives it under [[checks]]."""
 
+import hashlib
 import re
 from typing import Annotated, Literal, Self
 
@@ -12,6 +13,7 @@ from harness.model.profile import Profile
 from harness.model.schema import AnyCase, Table
 
 READING_PHASES = (Phase.PREFLIGHT, Phase.INVENTORY, Phase.NVLINK)
+_NOT_PART_OF_THE_TEST = {"action", "repair", "profiles", "seconds", "simulated_output"}
 
 
 def check_name(name: str) -> str:
@@ -39,6 +41,11 @@ class SiteCheck(Table):
     seconds: int = Field(600, ge=1)
     tasks_per_tray: int | None = Field(None, ge=1)
     simulated_output: str = ""
+
+    @property
+    def digest(self) -> str:
+        """Of what it runs and how that is judged."""
+        return hashlib.sha256(self.model_dump_json(exclude=_NOT_PART_OF_THE_TEST).encode()).hexdigest()[:16]
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:

@@ -10,6 +10,7 @@ import pytest
 from harness.model.step import Exit, ExitReason, Output
 from harness.sim.launcher import SimulatedLauncher
 from tests.support.cli import findings_of, open_items, rackcheck, results_of
+from tests.support.site_life import SiteLife, earlier
 from tests.support.sites import Signers, write_small_site
 
 PAGE = (Path(__file__).parents[2] / "docs/writing-checks.md").read_text()
@@ -174,3 +175,12 @@ def test_a_leak_stops_a_site_s_job(tmp_path):
 )
 def test_a_mistake_is_refused_when_the_plan_is_made(tmp_path, keys, said):
     assert said in rackcheck("plan", "--site", write_small_site(tmp_path, 1, checks=[READ | keys]), code=2).stderr
+
+
+def test_a_pass_by_a_looser_limit_clears_a_failure_only_while_that_limit_holds_and_says_so(tmp_path, says):
+    life = SiteLife(tmp_path, 1, checks=[READ])
+    says["r01-t03"] = "read: 4 GB/s"
+    life.run(*INVENTORY, code=1)
+    loose = life.now(checks=[READ | {"at_least": 1}]).run()
+    assert earlier(loose) == [("r01-t03", "the limits were changed; it did not recur")]
+    assert (life.stages(), life.now().stages()) == (["accepted"], ["rejected"])
