@@ -51,7 +51,7 @@ lock:
 	uv pip compile --universal --python-version 3.11 --extra dev --no-header --no-annotate -o requirements.lock pyproject.toml
 
 .venv/installed: pyproject.toml requirements.lock
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements.lock
 	$(BIN)/pip install --quiet --no-deps -e .
 	touch $@
