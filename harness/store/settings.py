@@ -34,7 +34,7 @@ class SiteFile:
 def load_site(path: Path, text: str | None = None) -> SiteFile:
     text = files.read_text(path, files.MAX_SETTINGS_BYTES) if text is None else text
     site = parse(Site, text, path)
-    loaded = SiteFile(path, text, site, _criteria_of(site, path, site.edition or NEWEST_EDITION))
+    loaded = SiteFile(path, text, site, criteria_of(site, path, site.edition or NEWEST_EDITION))
     if site.edition is None:
         loaded = in_edition(loaded, _kept_edition(loaded))
     elif site.edition != loaded.criteria.edition:
@@ -50,10 +50,10 @@ def in_edition(site: SiteFile, edition: int) -> SiteFile:
     """The same site with its criteria in another edition."""
     if edition == site.criteria.edition:
         return site
-    return replace(site, criteria=_criteria_of(site.site, site.path, edition))
+    return replace(site, criteria=criteria_of(site.site, site.path, edition))
 
 
-def _criteria_of(site: Site, path: Path, edition: int) -> Criteria:
+def criteria_of(site: Site, path: Path, edition: int) -> Criteria:
     if site.criteria:
         return load_criteria(path.parent / Path(site.criteria).expanduser(), edition)
     return shipped_criteria(site.generation, edition)

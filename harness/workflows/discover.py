@@ -6,9 +6,11 @@ import tomlkit
 
 from harness.checks.common.probes import GPU_QUERY, NIC_PAIRING, NICS
 from harness.model import hosts
+from harness.model.criteria import NEWEST_EDITION
 from harness.model.errors import InputError
+from harness.model.site import Site
 from harness.sdk.limits import commonest
-from harness.store import criteria_file, files, settings
+from harness.store import criteria_file, files, settings, toml_tables
 from harness.tools import slurm
 from harness.tools.text import last_words
 from harness.workflows import rack_grouping
@@ -33,6 +35,10 @@ def discover(
     if partition and not keys & {"slurm", "kubernetes"}:
         document["slurm"] = {"partition": partition}
     stand_in = "" if "racks" in keys else '\n[[racks]]\nname = "none"\nnodes = "none-yet"\n'
+    if "generation" in head:
+        # Until the trays have answered, a site with its own criteria is taken to be of their generation.
+        so_far = toml_tables.parse(Site, tomlkit.dumps(head) + tomlkit.dumps(document) + stand_in, path)
+        head["generation"] = settings.criteria_of(so_far, path, so_far.edition or NEWEST_EDITION).generation
     site = settings.load_site(path, tomlkit.dumps(head) + tomlkit.dumps(document) + stand_in)
     existing = None if stand_in else site.site
     if site.site.kubernetes:
@@ -63,7 +69,7 @@ def discover(
         fitting = (own for own in shipped if device in own.hardware.gpu_device_ids)
         if (known := next(fitting, None)) is None:
             raise InputError(f"these trays' GPUs (PCI device {device or 'none'}) are not GB200, GB300 or Rubin")
-        criteria, head["generation"] = known, known.generation
+        criteria, head["generation"] = criteria if site.site.criteria else known, known.generation
     grouping = rack_grouping.group(found, criteria, site.site.shape)
     notes = rack_grouping.add_racks(document, existing, grouping, criteria.shapes[site.site.shape].trays_per_rack)
     fabric, note = rack_grouping.propose_nics(nics, criteria, rack_grouping.gpus_served(pairings, queries))
