@@ -1,16 +1,20 @@
 """Two small racks under a real API server, scheduler, kubectl, sshd and Open MPI, with the shipped Role's rights."""
 
+import re
+import shlex
 import signal
 import threading
 import tomllib
 
 import pytest
+import tomlkit
 
 from harness.engine.catalogue import CHECKS
 from tests.support.cli import findings_of, open_items, rackcheck, results_of
+from tests.support.cluster import cluster
 from tests.support.kubelet import DOMAINS, PODS
 from tests.support.kubernetes import ROOT, kubernetes_cluster
-from tests.support.simulation import punch_list, small_run
+from tests.support.sites import Signers
 from tests.support.sshd import wait_until
 
 TRAY, LINK = "r01-t02", "nvlink-down:r01-t02/gpu2/link11"
@@ -18,8 +22,8 @@ TRAY, LINK = "r01-t02", "nvlink-down:r01-t02/gpu2/link11"
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
-    with kubernetes_cluster(tmp_path_factory.mktemp("lab"), racks=2, trays=2) as cluster:
-        yield cluster
+    with kubernetes_cluster(tmp_path_factory.mktemp("lab"), racks=2, trays=2) as kubernetes:
+        yield kubernetes
 
 
 @pytest.fixture
@@ -34,10 +38,24 @@ def run(lab, site, *arguments, code):
     return results_of(site.with_name("run"))
 
 
-def test_healthy_racks_are_accepted_though_a_stream_breaks(lab, tmp_path):
-    cut = []
+def follow_the_page(lab, folder, key):
+    """Gives the commands of docs/kubernetes.md, on its own site file with what this small cluster needs besides."""
+    page = (ROOT / "docs/kubernetes.md").read_text()
+    own, site = tomllib.loads(lab.site(folder).read_text()), tomllib.loads(re.search("(?s)```toml(.*?)```", page)[1])
+    site |= {"criteria": own["criteria"], "kubernetes": own["kubernetes"] | site["kubernetes"]}
+    (folder / "site.toml").write_text(tomlkit.dumps(site))
+    for line in re.search("(?s)```sh\n(.*?)```", page)[1].replace("~/.ssh/id_ed25519", str(key)).splitlines():
+        rackcheck(*shlex.split(line, comments=True)[1:], cwd=folder, env=lab.env)
+    return folder / "runs/first"
+
+
+def test_the_page_leads_healthy_racks_to_a_signed_report_though_a_stream_breaks(lab, tmp_path):
+    cut, signers = [], Signers(tmp_path)
     lab.kubelet.cuts = lambda argv: "alltoall_perf" in argv and "mpirun" in argv and not cut and not cut.append(argv)
-    results = run(lab, lab.site(tmp_path, kubernetes={"host": "pod"}), code=0)
+    accepted = follow_the_page(lab, tmp_path, signers.keys["engineer"])
+    signers.allowed.write_text(signers.allowed.read_text().replace("engineer@", "you@"))
+    assert "Verified" in signers.verify(accepted)
+    results, runs = results_of(accepted), [results_of(each.parent) for each in tmp_path.glob("runs/*/results.json")]
     assert (results["verdict"], results["simulated"], results["diagnoses"]) == ("accepted", False, [])
     [split] = findings_of(results, check="scale-out.rail-split")
     assert {"Group column: 8 groups", "NIC byte counters: all 16 NICs sent"} <= set(split["proofs"])
@@ -45,11 +63,29 @@ def test_healthy_racks_are_accepted_though_a_stream_breaks(lab, tmp_path):
     assert not any("rackcheck-" in finding["message"] + finding["where"] for finding in results["findings"])
     # The step whose stream broke was started once.
     steps = [
-        step for step in results["steps"] if "mpirun" in step["launched"] and " alltoall_perf " in step["launched"]
+        step
+        for each in runs
+        for step in each["steps"]
+        if "mpirun" in step["launched"] and " alltoall_perf " in step["launched"]
     ]
     assert cut and sum(call.argv[0] == "alltoall_perf" for call in lab.tools.calls) == len(steps)
     for pod in lab.kubelet.started:
-        assert pod["metadata"]["labels"]["rackcheck/run"] == results["run"] and pod["spec"]["activeDeadlineSeconds"]
+        assert pod["metadata"]["labels"]["rackcheck/run"] in {each["run"] for each in runs}
+        assert pod["spec"]["activeDeadlineSeconds"]
+
+
+def test_a_faulty_site_has_the_same_punch_list_as_on_a_real_slurm(lab, tmp_path, tmp_path_factory):
+    faults = (LINK, "hbm-slow:r02-t01/gpu1:0.3", "nic-slow:r02-t02/nic1", "gpu-capped:r02-t01/gpu3")
+
+    def items(on, folder, **keys):
+        folder.mkdir()
+        results = run(on, on.site(folder, *faults, **keys), "--profile", "quick", code=1)
+        return [(each["part"], each["code"], each["status"], each["action"]) for each in results["diagnoses"]]
+
+    with cluster(tmp_path_factory.mktemp("slurm"), racks=2, trays=2) as slurm:
+        on_slurm = items(slurm, tmp_path / "slurm")
+    assert {code for _, code, *_ in on_slurm} == {"nvlink-down", "hbm-slow", "nic-slow", "power-cap"}
+    assert items(lab, tmp_path / "kubernetes", kubernetes={"host": "pod"}) == on_slurm
 
 
 def brief(lab, folder, *faults, **keys):
@@ -60,13 +96,13 @@ def brief(lab, folder, *faults, **keys):
     return lab.site(folder, *faults, skip={name: "quicker" for name in CHECKS if name not in kept}, **keys)
 
 
-def test_a_fault_is_named_as_on_slurm_and_its_node_is_drained_and_returned(lab, tmp_path):
+def test_a_faulty_node_is_drained_and_returned(lab, tmp_path):
     def marks():
         return lab.admin("get", "node", TRAY, "--output=jsonpath={.spec.taints[*].key} {.metadata.annotations}")
 
     lab.admin("create", "-f", ROOT / "deploy/rbac-drain.yaml")
     results = run(lab, brief(lab, tmp_path, LINK), "--rack", "r01", "--phase", "nvlink", "--drain", code=1)
-    assert open_items(results) == punch_list(small_run(1, LINK, phases=["nvlink"])) != []
+    assert open_items(results) == [(f"{TRAY}/gpu2/link11", "nvlink-down")]
     assert marks() == f'rackcheck/drained {{"rackcheck/drained":"rackcheck: NVLink is down ({TRAY}/gpu2/link11)"}}'
     fixed = lab.rackcheck(
         "retest", tmp_path / "run", "--site", brief(lab, tmp_path), "--return", "--repair", f"{TRAY}=reseat"

@@ -83,7 +83,7 @@ class Kubelet(ThreadingHTTPServer):
         """Whether to drop an exec's stream as soon as its command has begun."""
 
     def add_node(self, name, labels):
-        room = {"nvidia.com/gpu": "4", "cpu": "144", "memory": "900Gi", "pods": "110"}
+        room = {"nvidia.com/gpu": "4", "cpu": "144", "memory": "900Gi", "pods": "110", "rdma/ib": "1"}
         status = {
             "capacity": room,
             "allocatable": room,
