@@ -8,15 +8,20 @@ from dataclasses import replace
 
 import pytest
 
+from harness.checks.scale_up.collectives import TESTS
+from harness.engine.judge import judge
 from harness.report import cards, page
+from harness.sim.launcher import SimulatedLauncher
 from harness.store.run_folder import RunFolder
 from harness.workflows import retest
 from harness.workflows.sites import open_site
 from tests.report.test_page import BROKEN_ANCHORS
 from tests.support.cli import rackcheck
 from tests.support.programs import require
+from tests.support.simulation import collect, small_plan
 from tests.support.site_life import SiteLife
 from tests.support.sites import Signers, write_small_site
+from tests.support.tampering import ALWAYS, swap
 
 LINK = "r02-t03/gpu2/link11"
 FAULTS = (f"nvlink-down:{LINK}", "rail-crossed:r02-t01", "nic-ber:r01-t02/nic1")
@@ -120,6 +125,47 @@ def test_tables_charts_and_criteria_agree(tab, home):
     assert "Gb/s" in chart and "GB/s" not in chart and "slowest" in chart
     assert "No floor" not in tab.locator("#mixed figure", has_text="all-gather").first.text_content()
     assert "scale-up.all-reduce" in tab.locator(".own-figures").first.inner_text()
+
+
+@pytest.fixture(scope="module")
+def noisy_soak(tmp_path_factory):
+    plan = small_plan(
+        1, checks=(*ALWAYS, *TESTS, "soak.load", "soak.drift"), simulator={"noise": 0.02, "soak_hours": 3}
+    )
+    results, path = judge(collect(plan)), tmp_path_factory.mktemp("soak") / "report.html"
+    path.write_text(page.render(results, {}))
+    return results, path
+
+
+def test_a_limit_that_noise_has_widened_shows_both_values(tab, noisy_soak):
+    results, path = noisy_soak
+    applied = max(finding.limit for finding in results.findings if finding.check == "soak.drift")
+    link = visit(tab, path).locator('a[href="#limit-soak.drift"]').first
+    assert applied > 4 and f"{applied:g}" in link.locator("xpath=ancestor::tr").text_content()
+    cells = tab.locator('[id="limit-soak.drift"] td').all_inner_texts()
+    assert (cells[1], cells[4].rstrip(" %").rpartition(" ")[2]) == ("2.5", f"{applied:g}")
+
+
+@pytest.fixture(scope="module")
+def worsening(tmp_path_factory):
+    """The last of four nightly runs, between which one port's raw BER climbs."""
+    life, usual = SiteLife(tmp_path_factory.mktemp("nights"), 1), SimulatedLauncher._run
+    for rate in ("4E-9", "2E-8", "9E-8", "6E-7"):
+
+        def run(launcher, step, trays, srun, rate=rate):
+            output, seconds = usual(launcher, step, trays, srun)
+            return swap("4E-9", rate, 1)(output) if trays == ("r01-t02",) else output, seconds
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(SimulatedLauncher, "_run", run)
+            last = life.night("--phase", "links")
+    return last
+
+
+def test_a_port_that_worsens_from_night_to_night_is_on_the_page_before_it_fails(tab, worsening):
+    item = visit(tab, worsening / "report.html").locator(".item", has_text="r01-t02/nic0").first.inner_text()
+    assert "has risen in 3 nightly runs in a row: 4e-09 to 2e-08 to 9e-08 to 6e-07" in item
+    assert "new: r01-t02/nic0" in visit(tab, worsening.parent / "index.html").locator(".runs li").first.inner_text()
 
 
 def test_a_bad_nightly_run_shows_its_baseline_a_first_step_and_the_lost_serial(tab, home):
