@@ -20,6 +20,7 @@ _COLUMNS = (
 )
 _START_UP_S = 15
 _STALL, _STALL_EVERY = 20, 12
+_CYCLE_NOISE, _CYCLE_ROWS = 0.001, 64
 _CORRUPT_SIZE = 2**24
 # Under 1 GiB, times are noisy. A rack keeps its own latency; a launch's and a row's are multiples of the site's noise.
 _NOISY_UNDER = 2**30
@@ -132,28 +133,35 @@ def _table(
     # A fixed latency and a fixed cost per byte, chosen to give the peak at the scored size.
     latency_s = (25e-6 + 3e-6 * min(ranks, 200)) * _latency_factor(world, call)
     per_byte_s = (scored / (peak / (factor or 1) * 1e9) - latency_s) / scored
-    rows, total_s, bandwidths, any_wrong = [], 0.0, [], False
+    corrupts = checked and bool(world.fault("wrong-values", *call.trays))
     dips = len(call.trays) > 1 and world.fault("mid-size-dip", *map(world.rack, call.trays))
     draw, sigma = random.Random(world.noise(call.key, call.host, "rows", sigma=1)), _ROW_NOISE * world.settings.noise
-    stalls = len(sizes) > len(set(sizes)) and world.fault("stalls", *map(world.rack, call.trays))
-    for number, size in enumerate(sizes, 1):
+
+    def row(size: int, slower: float) -> tuple[str, float, float]:
         count = size // 4 // ranks // 4 * 4 if shared else size // 4
         printed = count * 4 * ranks if shared else size
-        seconds = (latency_s + printed * per_byte_s) * (_DIP if dips and size in _DIP_SIZES else 1)
-        seconds *= _STALL if stalls and number % _STALL_EVERY == 0 else 1
+        seconds = (latency_s + printed * per_byte_s) * (_DIP if dips and size in _DIP_SIZES else 1) * slower
         algbw = printed / seconds / 1e9
-        wrong = 96 if checked and size == _CORRUPT_SIZE and world.fault("wrong-values", *call.trays) else 0
+        wrong = 96 if corrupts and size == _CORRUPT_SIZE else 0
         jitter = [math.exp(draw.gauss(0, sigma)) if size < _NOISY_UNDER else 1 for _ in range(2)]
         halves = [
             f"  {_cell(seconds * each * 1e6, 7)}  {_cell(algbw / each, 6)}  {_cell(algbw * factor / each, 6)}  "
             for each in jitter
         ]
         checks = [f"{wrong if checked else 'N/A':>6}", f"{wrong if checked and not point_to_point else 'N/A':>6}"]
-        rows.append(
-            f"{printed:12}  {count:12}     float  {redop:>6}      -1{halves[0]}{checks[0]}{halves[1]}{checks[1]}\n"
-        )
-        total_s, any_wrong = total_s + 2 * iterations * seconds, any_wrong or bool(wrong)
-        bandwidths.append(algbw * factor)
+        text = f"{printed:12}  {count:12}     float  {redop:>6}      -1{halves[0]}{checks[0]}{halves[1]}{checks[1]}\n"
+        return text, 2 * iterations * seconds, algbw * factor
+
+    if len(sizes) > 1 == len(set(sizes)):
+        # A soak's rows are drawn from a few, since there are millions.
+        usual = [row(sizes[0], math.exp(draw.gauss(0, _CYCLE_NOISE))) for _ in range(_CYCLE_ROWS)]
+        table = draw.choices(usual, k=len(sizes))
+        if world.fault("stalls", *map(world.rack, call.trays)):
+            table[_STALL_EVERY - 1 :: _STALL_EVERY] = [row(sizes[0], _STALL)] * (len(table) // _STALL_EVERY)
+    else:
+        table = [row(size, 1) for size in sizes]
+    rows, bandwidths = [text for text, _, _ in table], [bandwidth for _, _, bandwidth in table]
+    total_s, any_wrong = sum(seconds for _, seconds, _ in table), corrupts and _CORRUPT_SIZE in sizes
     if job.nodes > 1 and not job.tcp and not takes_storage_nics(world, call):
         for tray in call.trays:
             for nic in range(len(world.nics.gpus)):

@@ -1,10 +1,12 @@
 """Finds the simulated program behind a command line, and plays the part of the shell for rackcheck's own scripts."""
 
+import random
 import re
 import shlex
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from pathlib import PurePath
 
 from harness.sim import dcgm, fabric, gemm, host, kernel_log, nics, smi, system
@@ -14,6 +16,8 @@ from harness.sim.traits import Trait
 from harness.sim.world import Call, Reply, World
 
 Program = Callable[[World, Call], Reply]
+_WATTS = re.compile(r"(\d\.\d\d)(?=,)")
+_LAST_WATTS = [f"{number / 100:.2f}" for number in range(1000)]
 _MORE_COLLECTIVES = ("all_gather_perf", "reduce_scatter_perf", "sendrecv_perf")
 PROGRAMS: dict[str, Program] = {
     "nvidia-smi": smi.nvidia_smi,
@@ -147,7 +151,14 @@ def _burn(world: World, call: Call) -> Reply:
     reply = answer(world, replace(call, argv=call.argv[2:]))
     query = next(word for word in call.env["script"].split() if word.startswith("--query-gpu="))
     sample = answer(world, replace(call, argv=(call.argv[1], query, "--format=csv,noheader,nounits"))).stdout
-    samples = "".join(f"rackcheck-sample {line}\n" for line in sample.splitlines()) * int(reply.seconds // 30)
+    draw, count = random.Random(world.noise(call.key, call.host, "samples", sigma=1)), int(reply.seconds // 30)
+    by_gpu = []
+    for line in sample.splitlines():
+        # From one sample to the next, the power wanders within 10 W.
+        head, wanders, tail = _WATTS.split(line) if _WATTS.search(line) else (line, "", "")
+        drawn = draw.choices(_LAST_WATTS if wanders else [""], k=count)
+        by_gpu.append([f"rackcheck-sample {head}{watts}{tail}\n" for watts in drawn])
+    samples = "".join(chain.from_iterable(zip(*by_gpu, strict=True)))
     return replace(reply, stdout=f"{reply.stdout}\n{samples}")
 
 

@@ -57,6 +57,7 @@ class World:
         self.model = MODELS[plan.site.generation]
         faults = [parse_fault(text, plan) for text in self.settings.faults]
         self.faults = {(fault.kind, fault.target): fault.amount for fault in faults if fault.hours is None}
+        self._kinds = {fault.kind for fault in faults}
         self._to_come = [fault for fault in faults if fault.hours is not None]
         self.fingerprints: dict[tuple[str, tuple[str, ...]], tuple[object, str]] = {}
         self.traits, self.nics = parse_traits(self.settings.traits), nic_layout(plan)
@@ -72,7 +73,9 @@ class World:
 
     def fault(self, kind: str, *targets: str) -> float:
         """The amount of the fault on any of the targets, or 0."""
-        return max((self.faults.get((kind, target), 0) for target in targets), default=0) if self.faults else 0
+        if kind not in self._kinds:
+            return 0
+        return max((self.faults.get((kind, target), 0) for target in targets), default=0)
 
     def reach_hour(self, domain: Domain, hours: float) -> None:
         """Begins the faults that are due by this hour of a domain's soak."""
