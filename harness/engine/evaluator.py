@@ -11,7 +11,7 @@ from harness.engine.diagnosis import diagnose
 from harness.engine.normalize import normalize
 from harness.model.artifacts import Artifact, Measurement, Untested
 from harness.model.errors import InputError
-from harness.model.finding import Finding, Status
+from harness.model.finding import Finding, Phase, Status
 from harness.model.place import Place
 from harness.model.plan import Domain, Plan
 from harness.model.step import Step
@@ -69,6 +69,7 @@ class Evaluator:
         self.news: list[CheckResult] = []
         """The results in the order in which they were reached, with the failures of soaks that go on."""
         self._alerted: set[tuple[str, str, str | None]] = set()
+        self._phases_begun: set[Phase] = set()
         self._unsettled = list(self._tasks())
         self._waiting: dict[tuple[str, str | None], list[Step]] = {}
         if not plan.uses_slurm or plan.scope.imported:
@@ -148,6 +149,10 @@ class Evaluator:
     def _ask(self, check: Check, domain: Domain | None) -> tuple[list[Domain], list[Finding | Artifact | Fact]]:
         """The domains that the check is due for, and what it says."""
         run = self.run
+        if check.phase not in self._phases_begun:
+            # Few readings serve two phases, and those of a whole site would fill the memory.
+            self._phases_begun.add(check.phase)
+            run.evidence.forget(run.evidence.records.values())
         due = [each for each in ([domain] if domain else run.plan.domains) if self._is_due(check, each)]
         run.begin(check, domain if due else None)
         items = self._judge(check, domain, due) if due else []

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -71,7 +72,7 @@ class Contents:
     evidence: Evidence
     parent: "Contents | None" = None
     attachments: tuple[Attachment, ...] = ()
-    read_ahead: Callable[[Evaluator], Callable[[Check], None]] | None = None
+    read_ahead: Callable[[Evaluator], AbstractContextManager[Callable[[Check], None]]] | None = None
     """Gives what to call before each check. It may change how soon the results come, and never what they are."""
 
 
@@ -113,7 +114,8 @@ def _start(contents: Contents) -> tuple[Evaluator, Results | None]:
 
 def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
     plan, (evaluator, parent) = contents.plan, _start(contents)
-    lacking = evaluator.finish(contents.read_ahead(evaluator)) if contents.read_ahead else evaluator.finish()
+    with contents.read_ahead(evaluator) if contents.read_ahead else nullcontext(lambda check: None) as before:
+        lacking = evaluator.finish(before)
     work_left = could_add(evaluator, lacking)
     judge_unplanned(evaluator)
     findings = [finding for result in evaluator.results.values() for finding in result.findings]

@@ -14,7 +14,7 @@ from harness.model.step import Command, Record, Step, StepKind
 from harness.model.waiver import is_missing
 from harness.sdk.cause import Cause
 from harness.sdk.check import Check, Needs, phase_of
-from harness.sdk.evidence import Evidence, Memo
+from harness.sdk.evidence import Evidence, K, Memo
 from harness.sdk.facts import Alert, Allocated, Drained, Fact, Watched
 from harness.sdk.tool import Tool
 
@@ -75,7 +75,7 @@ class Context:
     watched: dict[str, Watched] = field(default_factory=dict, kw_only=True)
     progress: dict[object, Any] = field(default_factory=dict, kw_only=True)
     """Where a long check keeps how far it has got. The same evidence must give the same answer without it."""
-    _memo: Memo = field(default_factory=dict)
+    _memo: Memo[object] = field(default_factory=dict)
 
     # The check that is being judged.
     check: Check = field(init=False)
@@ -178,7 +178,15 @@ class Context:
         """What is made of a load step's output, which is read only once. It outlives this pass, so keep it small."""
         return self._recall(self.evidence.assessments, (record.step.key, self.evidence.visit.number), compute, False)
 
-    def _recall(self, memo: Memo, key: object, compute: Callable[[], T], cite: bool) -> T:
+    def condense(self, name: str, compute: Callable[[], T]) -> T:
+        """The same for large readings, which are then let go of. They count as the evidence of the check that asks."""
+        key, memo = (name, self.evidence.visit.number), self.evidence.assessments
+        with self.evidence.passing_readings():
+            value = self._recall(memo, key, compute, True)
+        self.used.update(memo[key][1] if key in memo else ())
+        return value
+
+    def _recall(self, memo: Memo[K], key: K, compute: Callable[[], T], cite: bool) -> T:
         if key in memo:
             value, records = memo[key]
         else:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
@@ -12,7 +13,8 @@ from harness.tools.signatures import Failure
 from harness.tools.text import clean, last_words
 
 T = TypeVar("T")
-Memo = dict[object, tuple[object, dict[str, Record]]]
+K = TypeVar("K")
+Memo = dict[K, tuple[object, dict[str, Record]]]
 """Each value with the records that it rests on."""
 
 
@@ -49,8 +51,8 @@ class Evidence:
         self.source = source
         self.visits = tuple(visits)
         self.records: dict[str, Record] = {}
-        self.assessments: Memo = {}
-        """What the checks made of each load step."""
+        self.assessments: Memo[tuple[str, int]] = {}
+        """What the checks made of load steps and of large readings, by name and visit. None depends on a finding."""
         self._readings: dict[str, dict[object, dict[str, Parsed[Any]]]] = {}
         self._seen: dict[object, Any] = {}
         for record in records:
@@ -98,6 +100,14 @@ class Evidence:
         """Lets go of readings that will not be asked for again soon, so that a soak's do not fill the memory."""
         for record in records:
             self._readings.pop(record.step.key, None)
+
+    @contextmanager
+    def passing_readings(self) -> Iterator[None]:
+        """Lets go, at its end, of the readings that were first parsed within it."""
+        count = len(self._readings)
+        yield
+        while len(self._readings) > count:
+            self._readings.popitem()
 
     def imported_log(self, record: Record) -> Parsed[nccl_log.Log]:
         """An imported nccl-tests log, read in pieces since it can be larger than memory."""

@@ -190,28 +190,37 @@ class RunFolder:
 
     def outputs(self, record: Record) -> dict[str, Output]:
         try:
-            out, err = (_unlabelled("".join(self._read(record, name)), record.exits) for name in ("out", "err"))
+            out, err = (_unlabelled(self._whole(record, name), record.exits) for name in ("out", "err"))
         except OSError as error:
             return {host: Output(Exit(ExitReason.DAMAGED, note=str(error))) for host in record.exits}
         return {host: Output(end, out[host], err[host]) for host, end in record.exits.items()}
 
-    def pieces(self, record: Record) -> Iterator[str]:
-        return self._read(record, "out")
+    def _whole(self, record: Record, name: str) -> str:
+        if not (due := record.sizes[name == "err"]):
+            return ""
+        with self._opened(record, name) as file:
+            if len(content := file.read(due + 1)) != due:
+                raise EOFError
+        return content.decode(errors="replace")
 
-    def _read(self, record: Record, name: str) -> Iterator[str]:
-        path, due, read = self._stream(record, name), record.sizes[name == "err"], 0
-        damaged = OSError(f"{path.relative_to(self.path)} is missing, or is not what was collected")
-        if not due:
+    def pieces(self, record: Record) -> Iterator[str]:
+        if not (due := record.sizes[0]):
             return
+        with self._opened(record, "out") as file:
+            while due >= 0 and (piece := file.read(4 * files.MAX_LINE) + file.readline(files.MAX_LINE)):
+                due -= len(piece)
+                yield piece.decode(errors="replace")
+            if due:
+                raise EOFError
+
+    @contextmanager
+    def _opened(self, record: Record, name: str) -> Iterator[gzip.GzipFile]:
+        path = f"evidence/{record.step.key}.{name}.gz"
         try:
-            with gzip.open(path, "rb") as file:
-                while read <= due and (piece := file.read(4 * files.MAX_LINE) + file.readline(files.MAX_LINE)):
-                    read += len(piece)
-                    yield piece.decode(errors="replace")
+            with gzip.GzipFile(f"{self.path}/{path}") as file:
+                yield file
         except (OSError, EOFError, zlib.error) as error:
-            raise damaged from error
-        if read != due:
-            raise damaged
+            raise OSError(f"{path} is missing, or is not what was collected") from error
 
 
 @contextmanager
@@ -247,13 +256,15 @@ def _labelled(host: str, text: str) -> str:
 
 def _unlabelled(text: str, hosts: Iterable[str]) -> dict[str, str]:
     """Splits a stream by host. Each host's lines are together and in order, so no loop over lines is needed."""
-    texts, text = dict.fromkeys(hosts, ""), f"\n{text}"
-    if JOB in texts:
-        return {JOB: text[1:]}
-    starts, start = {}, 0
+    texts = dict.fromkeys(hosts, "")
+    if JOB in texts or not text:
+        return {JOB: text} if JOB in texts else texts
+    starts, start = dict[str, int](), 0
     for host in texts:
-        if (found := text.find(f"\n{host}: ", start)) >= 0:
-            start = starts[host] = found
-    for host, (start, end) in zip(starts, pairwise((*starts.values(), len(text) - 1)), strict=True):
-        texts[host] = text[start:end].replace(f"\n{host}: ", "\n")[1:] + "\n"
+        if not starts and text.startswith(f"{host}: "):
+            starts[host] = 0
+        elif (found := text.find(f"\n{host}: ", start)) >= 0:
+            start = starts[host] = found + 1
+    for host, (start, end) in zip(starts, pairwise((*starts.values(), len(text))), strict=True):
+        texts[host] = text[start + len(host) + 2 : end].replace(f"\n{host}: ", "\n")
     return texts

@@ -1,8 +1,9 @@
 """The soak's compute and memory burn, and the samples taken while it runs."""
 
+import json
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import dataclass
 
 from harness.model.site import Site
 from harness.tools.json_text import first_object, table
@@ -33,6 +34,9 @@ smi=$1; shift; samples=$(mktemp) || exit 1;
 "$@"; code=$?; kill $!; echo; sed 's/^/rackcheck-sample /' "$samples"; rm -f "$samples"; exit $code
 """
 _SAMPLE = re.compile(r"^rackcheck-sample (\d{1,3}),([^,\n]*),([^,\n]*),([^,\n]*),([^,\n]*),([^,\n]*)$", re.M)
+_TAG, _CALM = "rackcheck-sample ", ", Not Active" * len(SLOWDOWNS) + "\n"
+_CALM_SAMPLES = re.compile(rf"(?:{_TAG}[0-9], [1-9][0-9]{{0,2}}+, [1-9][0-9]{{0,4}}+\.[0-9][0-9]{_CALM})+")
+_NOT_NUMBERS = f"{_TAG}Not Active".encode()
 
 
 def argv(site: Site) -> tuple[str, ...]:
@@ -109,25 +113,7 @@ class Burn:
 
 def parse(text: str) -> Burn:
     """Reads `rackcheck-sample 2, 71, 1320.55, Not Active, Not Active, Not Active`, and `dcgmi diag`'s JSON."""
-    gpus: dict[int, GpuUnderLoad] = {}
-    lost: set[int] = set()
-    samples = _SAMPLE.findall(text)
-    drawn: dict[tuple[str, ...], float] = {}
-    for sample, times in Counter(samples).items():
-        index, temperature, power, *reasons = sample
-        celsius, watts, states = number(temperature), number(power), [reason.strip() for reason in reasons]
-        lost.update([int(index)] if "GPU is lost" in temperature else [])
-        if celsius is None or watts is None or not set(states) <= {"Active", "Not Active"}:
-            continue
-        active = frozenset(name for name, state in zip(SLOWDOWNS, states, strict=True) if state == "Active")
-        seen, drawn[sample] = gpus.get(int(index), GpuUnderLoad(celsius, watts, active, 0)), watts
-        gpus[int(index)] = GpuUnderLoad(
-            max(seen.hottest_c, celsius), max(seen.peak_w, watts), seen.slowdowns | active, seen.samples + times
-        )
-    in_order: dict[int, list[float]] = defaultdict(list)
-    for sample in samples:
-        in_order[int(sample[0])].append(drawn.get(sample, 0))
-    gpus = {index: replace(gpu, watts=tuple(in_order[index])) for index, gpu in gpus.items()}
+    gpus, lost = (calm, ()) if (calm := _calm_samples(text)) else _samples(text)
     document = first_object(text)
     diagnostic = table(document, "DCGM Diagnostic") or table(document, "DCGM GPU Diagnostic")
     results = tuple(
@@ -135,25 +121,64 @@ def parse(text: str) -> Burn:
             str(test.get("name")).lower().replace(" ", "_"),
             _gpu(result),
             str(result.get("status")).lower(),
-            _warning(result),
-            test.get("name") in ("software", "Software") or _could_not_run(result),
+            _warning(result) if "warnings" in result else "",
+            test.get("name") in ("software", "Software") or ("warnings" in result and _could_not_run(result)),
         )
         for category in _tables(diagnostic.get("test_categories"))
         for test in _tables(category.get("tests"))
         for result in _tables(test.get("results"))
     )
     failed = diagnostic.get("runtime_error") or table(document).get("runtime_error")
-    return Burn(
-        gpus, results, (Problem(Code.TOOL_ERROR, str(failed)[:MAX_LINE]),) if failed else (), tuple(sorted(lost))
-    )
+    return Burn(gpus, results, (Problem(Code.TOOL_ERROR, str(failed)[:MAX_LINE]),) if failed else (), lost)
+
+
+def _samples(text: str) -> tuple[dict[int, GpuUnderLoad], tuple[int, ...]]:
+    """Each GPU that gave a sample which can be read, and the GPUs that were lost."""
+    read: dict[int, list[tuple[float, float, list[str]]]] = defaultdict(list)
+    in_order: dict[int, list[float]] = defaultdict(list)
+    lost: set[int] = set()
+    for index, temperature, power, *reasons in _SAMPLE.findall(text):
+        gpu, celsius, watts, states = int(index), number(temperature), number(power), [*map(str.strip, reasons)]
+        lost.update([gpu] if "GPU is lost" in temperature else [])
+        if celsius is None or watts is None or not set(states) <= {"Active", "Not Active"}:
+            in_order[gpu].append(0)
+            continue
+        in_order[gpu].append(watts)
+        read[gpu].append((celsius, watts, [name for name, on in zip(SLOWDOWNS, states, strict=True) if on == "Active"]))
+    gpus = {}
+    for gpu, own in read.items():
+        temperatures, powers, slowdowns = zip(*own, strict=True)
+        gpus[gpu] = GpuUnderLoad(
+            max(temperatures), max(powers), frozenset().union(*slowdowns), len(own), tuple(in_order[gpu])
+        )
+    return gpus, tuple(sorted(lost))
+
+
+def _calm_samples(text: str) -> dict[int, GpuUnderLoad] | None:
+    """The same, read by columns, if every GPU was read each time and none slowed. A soak has millions of such lines."""
+    start = 0 if text.startswith(_TAG) else text.find(f"\n{_TAG}") + 1
+    if not _CALM_SAMPLES.fullmatch(text, start):
+        return None
+    # What is left of each line is three numbers, and JSON's parser is the quickest to read them.
+    cells = json.loads(b"[%b]" % text[start:].encode().translate(None, _NOT_NUMBERS).replace(b",,,\n", b",")[:-1])
+    indexes = cells[::3]
+    count = max(indexes) + 1
+    if indexes != list(range(count)) * (len(indexes) // count):
+        return None
+    columns = ((cells[3 * gpu + 1 :: 3 * count], tuple(cells[3 * gpu + 2 :: 3 * count])) for gpu in range(count))
+    return {
+        gpu: GpuUnderLoad(float(max(celsius)), max(watts), frozenset(), len(watts), watts)
+        for gpu, (celsius, watts) in enumerate(columns)
+    }
 
 
 def _tables(value: object) -> list[dict[str, object]]:
-    return [table(item) for item in value] if isinstance(value, list) else []
+    return [item if isinstance(item, dict) else {} for item in value] if isinstance(value, list) else []
 
 
 def _gpu(result: dict[str, object]) -> int | None:
-    index = number(result.get("entity_id", result.get("gpu_id")))
+    given = result.get("entity_id", result.get("gpu_id"))
+    index = given if type(given) is int else number(given)
     return None if index is None or result.get("entity_group", "GPU") != "GPU" else int(index)
 
 

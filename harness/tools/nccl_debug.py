@@ -7,7 +7,9 @@ _HOST = re.compile(r"([A-Za-z0-9][\w.-]{0,127}+):\d+:\d+ \[\d+\] ")
 _COMM = re.compile(r" nRanks (\d{1,7}) nNodes (\d{1,7}) .{0,200}MNNVL (\d)")
 _FABRIC = re.compile(r"fabric UUID (\S+) cliqueId (\S+) state (\d)")
 _SETTING = re.compile(r"INFO (NCCL_\w+) set by environment to (.*)")
-_SENT = re.compile(r"rackcheck-sent (before|after) (\S+) ([0-9a-f:.]+)/infiniband/([^/\s]+)/\S+:(\d{1,24})\s*$")
+_SENT = re.compile(
+    r"rackcheck-sent (before|after) (\S+) ([0-9a-f:.]++)/infiniband/([^/\s]++)/(\S+):(\d{1,24})[^\S\n]*$", re.M
+)
 _VIA = re.compile(r" via (P2P|SHM|NET/[^/\n]{1,80}|COLLNET)")
 _PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is ([\w;-]+)(?:.{0,80}\(found (\d{1,4}) nics\))?")
 _FABRIC_COMPLETED = "3"
@@ -44,12 +46,17 @@ class Debug:
                 sent[tray, pci] = sent.get((tray, pci), 0) + 4 * (words["after"] - words["before"])
         return sent
 
+    def read_sent(self, text: str) -> None:
+        """Reads lines like `rackcheck-sent after n1 0000:03:00.0/infiniband/mlx5_0/ports/1/.../port_xmit_data:7`."""
+        for when, tray, pci, device, path, count in _SENT.findall(text):
+            # EFA counts bytes.
+            words = int(count) // 4 if path.endswith("/tx_bytes") else int(count)
+            self.sent_words.setdefault((tray, pci, device), {})[when] = words
+
     def read(self, line: str) -> None:
         """Reads one line like `host:12:12 [0] NCCL INFO comm 0x1 rank 0 nRanks 72 nNodes 1 ... MNNVL 1`."""
-        if "rackcheck-sent" in line and (sent := _SENT.search(line)):
-            # EFA counts bytes.
-            words = int(sent[5]) // (4 if "/tx_bytes:" in line else 1)
-            self.sent_words.setdefault((sent[2], sent[3], sent[4]), {})[sent[1]] = words
+        if "rackcheck-sent" in line:
+            self.read_sent(line)
         elif "NET/OFI" in line and (chosen := _PROVIDER.search(line)):
             self.providers.add((chosen[1], int(chosen[2]) if chosen[2] else None))
         elif via := _VIA.search(line):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import repeat, takewhile
 
 from harness.tools import signatures
 from harness.tools.nccl_run import Rank, Row, Run
@@ -25,10 +25,13 @@ _CELL = re.compile(r"N/A|[-+]?(?:\d++\.?\d*+(?:e[-+]?\d+)?|nan|inf)")
 _HALF = 4
 """time, algbw, busbw and #wrong."""
 # A soak prints millions of rows, nearly all of them whole, checked and right.
-_PLAIN_COLUMNS = "size count type redop root time algbw busbw #wrong time algbw busbw #wrong"
-_FIGURE = r" ++(\d{1,20}(?:\.\d{1,9})?)"
-_HALF_ROW = rf"{_FIGURE * 3} ++"
-_PLAIN_ROW = re.compile(rf" *+(\d{{1,20}}) ++\d{{1,20}} ++float ++(sum|none) ++-1{_HALF_ROW}0{_HALF_ROW}(0|N/A) *")
+# No group here repeats possessively: before Python 3.11.5, such a group keeps part of a failed try.
+_PLAIN_COLUMNS = ["size", "count", "type", "redop", "root", *["time", "algbw", "busbw", "#wrong"] * 2]
+_HALF_ROW = r" ++[0-9]{1,20}+(?:\.[0-9]{1,9}+)?" * 3
+_PLAIN_ROW = rf" *+[0-9]{{1,20}}+ ++[0-9]{{1,20}}+ ++float ++(?:sum|none) ++-1{_HALF_ROW} ++0{_HALF_ROW} ++(?:0|N/A) *+"
+_PLAIN_LINES = re.compile(rf"\n(?:((?:{_PLAIN_ROW}\n)+)|((?:rackcheck-sent .*+\n)+))")
+"""A stretch of such rows, or of the NICs' byte counts."""
+
 
 # A line's shape is the line without its digits, hexadecimal ones too. These lines are always read: a row, a piece of
 # one, a header or footer, or a debug line whose numbers count. Any other says no more than the first of its shape did.
@@ -97,12 +100,16 @@ class _Reader:
 
     def skim(self, piece: str) -> None:
         """Millions of noise lines have a few hundred shapes, and comparing shapes costs less than any pattern."""
-        # Unlike text, bytes translate at full speed whatever characters they hold.
-        shapes = piece.encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")
-        if self.known_shapes.issuperset(shapes):
-            return
-        for shape, line in zip(shapes, clean(piece).split("\n"), strict=True):
-            if shape not in self.known_shapes and not self._read_plain_row(line):
+        if not self.known_shapes or not self.known_shapes.issuperset(_shapes(piece)):
+            for index, part in enumerate(_PLAIN_LINES.split(piece)):
+                if part and index % 3 == 2:
+                    self.run.debug.read_sent(part)
+                elif part and not (index % 3 == 1 and self._read_plain_rows(part)):
+                    self._read_lines(part)
+
+    def _read_lines(self, text: str) -> None:
+        for shape, line in zip(_shapes(text), clean(text).split("\n"), strict=True):
+            if line and shape not in self.known_shapes:
                 self._read(line)
                 self._learn(shape, line)
 
@@ -119,31 +126,33 @@ class _Reader:
         else:
             self.known_shapes.add(shape)
 
-    def _read_plain_row(self, line: str) -> bool:
-        row = _PLAIN_ROW.fullmatch(line)
-        if not row or self.open_row or self.run.footer is not None or " ".join(self.columns) != _PLAIN_COLUMNS:
+    def _read_plain_rows(self, text: str) -> bool:
+        """Reads them by columns, if the table is such that they mean what they seem to."""
+        if self.open_row or self.run.footer is not None or self.columns != _PLAIN_COLUMNS:
             return False
-        size, redop, time, algbw, busbw, in_place, _, _, wrong = row.groups()
-        self.run.rows.append(
-            Row(
-                int(size),
-                redop,
-                False,
-                float(algbw),
-                float(busbw),
-                0,
-                True,
-                wrong == "0",
-                "float",
-                float(time),
-                float(in_place),
-            )
+        cells, width = text.split(), len(_PLAIN_COLUMNS)
+        size, _, _, redop, _, time, algbw, busbw, _, in_place, _, _, wrong = (cells[at::width] for at in range(width))
+        self.run.rows += map(
+            Row,
+            map(int, size),
+            redop,
+            repeat(False),
+            map(float, algbw),
+            map(float, busbw),
+            repeat(0),
+            repeat(True),
+            map("0".__eq__, wrong),
+            repeat("float"),
+            map(float, time),
+            map(float, in_place),
         )
         return True
 
     def _read(self, line: str) -> None:
         if "rackcheck-sent" in line:
-            self.run.debug.read(line)
+            self.run.debug.read_sent(line)
+            return
+        if line.startswith("#  Rank ") and "NCCL " not in line and self._read_comment(line):
             return
         if "NCCL " in line:
             self.run.debug.read(line)
@@ -255,6 +264,11 @@ class _Reader:
         if self.open_row:
             self.run.broken_rows += 1
             self.open_row = None
+
+
+def _shapes(text: str) -> list[bytes]:
+    # Unlike text, bytes translate at full speed whatever characters they hold.
+    return text.encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")
 
 
 def _is_error(line: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from harness.tools.nccl import Collective
 from harness.tools.nccl_debug import Debug
@@ -10,6 +11,7 @@ from harness.tools.text import Code, Problem, Problems
 
 _SWITCH_TYPES = ("float", "half", "bfloat16", "double", "int32", "uint32", "int64", "uint64")
 _LINES_OF_A_KIND, _KINDS_OF_LINE = 100, 200
+_KIND = attrgetter("datatype", "redop")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +22,8 @@ class Rank:
     gpu_name: str
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, since that would triple the time to make one, and a soak has millions.
+@dataclass(slots=True, unsafe_hash=True)
 class Row:
     """Bandwidths are out-of-place; `wrong` counts both halves."""
 
@@ -57,6 +60,8 @@ class Run:
     debug: Debug = field(default_factory=Debug)
     error_lines: dict[str, list[str]] = field(default_factory=dict)
     """Lines that could explain a failure, by their text without digits, so that no flood crowds out another line."""
+    _largest: tuple[int, list[Row]] = field(default=(0, []), init=False, repr=False, compare=False)
+    """As of so many rows."""
 
     def add_error(self, line: str) -> None:
         kind = re.sub(r"\d+", "", line)
@@ -80,18 +85,20 @@ class Run:
     @property
     def scored_rows(self) -> list[Row]:
         """The rows of one operation and type: the float sum, where a run sweeps several with `-o all` or `-d all`."""
-        kinds = {(row.datatype, row.redop): row for row in self.rows}
-        if len(kinds) < 2:
+        if len(set(map(_KIND, self.rows))) < 2:
             return self.rows
+        kinds = {_KIND(row): row for row in self.rows}
         best = max(kinds, key=lambda kind: (kinds[kind].is_standard, kind[0] == "float"))
-        return [row for row in self.rows if (row.datatype, row.redop) == best]
+        return [row for row in self.rows if _KIND(row) == best]
 
     @property
     def largest(self) -> list[Row]:
         """The scored rows of the largest size: one for each cycle of `-N`."""
-        rows = self.scored_rows
-        size = max((row.size for row in rows), default=0)
-        return [row for row in rows if row.size == size]
+        if self._largest[0] != len(self.rows):
+            rows = self.scored_rows
+            size = max(map(attrgetter("size"), rows), default=0)
+            self._largest = len(self.rows), [row for row in rows if row.size == size]
+        return self._largest[1]
 
     @property
     def rank_count(self) -> int | None:
@@ -126,7 +133,7 @@ class Run:
         """How far busbw is, beyond rounding, from what a group of this size would print. A share of busbw."""
         if self.collective not in tuple(Collective) or not self.rows:
             return 0
-        row = max(self.rows, key=lambda row: row.algbw)
+        row = max(self.rows, key=attrgetter("algbw"))
         rounding = 0.16 if max(row.algbw, row.busbw) >= 1000 else 0.016
         expected = row.algbw * Collective(self.collective).bus_factor(max(group_size, 1))
         return max(0, abs(expected - row.busbw) - rounding) / max(row.busbw, rounding)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from harness.tools.script import SYSFS, script
 from harness.tools.text import Problems, number, unrecognised
@@ -88,16 +89,19 @@ def parse(text: str) -> Nics:
     return Nics({pci: _port(own) for pci, own in files.items()})
 
 
-def _port(files: dict[str, str]) -> Port:
-    def children(folder: str) -> list[str]:
-        return sorted({path.split("/")[1] for path in files if path.startswith(f"{folder}/")})
+@lru_cache(maxsize=64)
+def _children(paths: tuple[str, ...]) -> tuple[list[str], ...]:
+    """A function's RDMA devices, and its network interfaces. Every tray lists the same few sets of files."""
+    folders = {tuple(path.split("/")[:2]) for path in paths if "/" in path}
+    return tuple(sorted(name for kind, name in folders if kind == wanted) for wanted in ("infiniband", "net"))
 
+
+def _port(files: dict[str, str]) -> Port:
+    devices, interfaces = _children(tuple(files))
     # smiN devices are the planes of the same port, and would read as slow links.
-    device = next((name for name in children("infiniband") if not name.startswith("smi")), "")
+    device = next((name for name in devices if not name.startswith("smi")), "")
     # In switchdev mode the representors (pf0vf0) sit beside the uplink (p0).
-    uplinks = [
-        name for name in children("net") if re.fullmatch(r"(p\d+)?", files.get(f"net/{name}/phys_port_name", ""))
-    ]
+    uplinks = [name for name in interfaces if re.fullmatch(r"(p\d+)?", files.get(f"net/{name}/phys_port_name", ""))]
     interface = next(iter(uplinks), "")
     port = f"infiniband/{device}/ports/1"
     infiniband = files.get(f"{port}/link_layer") == "InfiniBand"
@@ -118,12 +122,12 @@ def _port(files: dict[str, str]) -> Port:
     hardware = {
         path.rpartition("/")[2]: int(count)
         for path, value in files.items()
-        if path.startswith(f"{port}/hw_counters/") and (count := number(value)) is not None
+        if "/hw_counters/" in path and path.startswith(f"{port}/") and (count := number(value)) is not None
     }
     counts |= {name: hardware.get(name) for name in _HARDWARE_FAULT_COUNTERS}
     mask = files.get(f"{port}/cap_mask", "")
     unmanaged = re.fullmatch(r"0x[0-9a-f]{1,8}", mask) and int(mask, 16) & _SUBNET_MANAGEMENT_DISABLED
-    smi = next((name for name in children("infiniband") if name.startswith("smi")), None)
+    smi = next((name for name in devices if name.startswith("smi")), None)
     return Port(
         adapter=ADAPTERS.get(files.get("device", "")),
         socket=files.get("numa_node", ""),

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from harness.model.site import Site
 from harness.tools import sections, signatures
@@ -32,13 +33,14 @@ _CHOOSES_GPU = re.compile(r"--use_cuda(?:_bus_id)?(?:=.*)?")
 _NEEDS_GPU = re.compile(r"--(?:use_cuda|use_data_direct|cuda_|gpu_touch).*")
 
 _COLUMNS = re.compile(r"BW average\[(Gb|MB|MiB)/sec\]")
-_TITLE = re.compile(r"^(?=.* BW Test)", re.M)
+_TITLE = re.compile(r" BW Test.*")
+_DEVICE = re.compile(r"Device\s+: (\S+)")
+_DUAL_PORT = re.compile(r"Dual-port\s+: ON")
 _ROW = re.compile(r"^[ \t]*(\d{1,12})[ \t]+\d+[ \t]+[\d.]+[ \t]+(\d{1,12}(?:\.\d+)?)[ \t]+[\d.]+", re.M)
 # Other lines that say `Failed` are warnings, and the run goes on.
 _FATAL = re.compile(
-    r"^(?![ \t]*(?i:warning)).*(?:Failed (?:status|to (?:complete|create|exchange|modify|connect|init|allocate))"
-    r"|Couldn't|Unable to|with [Ee]rror|not found|unrecognized option).*$",
-    re.M,
+    r"Failed (?:status|to (?:complete|create|exchange|modify|connect|init|allocate))"
+    r"|Couldn't|Unable to|with [Ee]rror|not found|unrecognized option"
 )
 
 
@@ -89,13 +91,16 @@ class Perftest:
         return {"rows": len(self.gbit_s), "last_gbit_s": last, "runs": len(self.tables)}
 
 
+_NO_TABLE = Perftest(())
+
+
 def parse(text: str) -> Perftest:
     """Reads ` 8388608    5000     140.55     140.40     0.002092`. A run can print good rows and then abort."""
     rates: list[float] = []
     tables, unfinished = [], False
-    for run in _TITLE.split(text):
-        device = re.search(r"Device\s+: (\S+)", run)
-        flows = (1 + ("Bidirectional" in run)) * (1 + bool(re.search(r"Dual-port\s+: ON", run)))
+    for run in _runs_in(text):
+        device = _DEVICE.search(run)
+        flows = (1 + ("Bidirectional" in run)) * (1 + bool(_DUAL_PORT.search(run)))
         _, *parts = _COLUMNS.split(run)
         unfinished |= " BW Test" in run and not parts
         for unit, body in zip(parts[::2], parts[1::2], strict=True):
@@ -106,9 +111,9 @@ def parse(text: str) -> Perftest:
             unfinished |= not rows
             tables += [Table(device[1] if device else "", *rows[-1], flows, "Local results" in run)] if rows else []
     problems: Problems = ()
-    if fatal := _FATAL.search(text):
+    if fatal := _fatal_line(text):
         failure = signatures.explain(text)
-        problems = (Problem(Code.TOOL_ERROR, failure.quote if failure else fatal[0].strip()[: signatures.MAX_LINE]),)
+        problems = (Problem(Code.TOOL_ERROR, failure.quote if failure else fatal[: signatures.MAX_LINE]),)
     elif not rates:
         problems = unrecognised(text, "a result of ib_write_bw")
     elif unfinished:
@@ -116,6 +121,17 @@ def parse(text: str) -> Perftest:
     return Perftest(tuple(rates), problems, tuple(tables))
 
 
+def _runs_in(text: str) -> list[str]:
+    """The text, cut before each title line."""
+    starts = [text.rfind("\n", 0, title.start()) + 1 for title in _TITLE.finditer(text)]
+    return [text[start:end] for start, end in pairwise((0, *starts, len(text)))]
+
+
+def _fatal_line(text: str) -> str:
+    lines = (line.strip() for line in text.split("\n") if _FATAL.search(line)) if _FATAL.search(text) else ()
+    return next((line for line in lines if not line.lower().startswith("warning")), "")
+
+
 def parse_ring(text: str) -> sections.Sections[Perftest]:
-    """Sections are named `<PCI function> client` and `<PCI function> server`."""
-    return sections.parse(text, parse)
+    """Sections are named `<PCI function> client` and `<PCI function> server`. Only a client's table is read."""
+    return sections.parse(text, parse, unread={"server": _NO_TABLE})

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
 
 
 class Code(StrEnum):
@@ -86,8 +87,8 @@ def bit_error_rate(text: object) -> float | None:
 
 def last_words(text: str, limit: int = 240) -> str:
     """The end of some output, on one line, to quote in a message."""
-    lines = [line.strip() for line in text[-2000:].splitlines() if line.strip()]
-    return " | ".join(lines[-2:])[-limit:]
+    last = islice(filter(None, map(str.strip, reversed(text[-2000:].splitlines()))), 2)
+    return " | ".join(reversed(list(last)))[-limit:]
 
 
 def unrecognised(text: str, expected: str) -> Problems:

@@ -1,4 +1,5 @@
-"""Keeps what the checks made of a long run's load steps, so that `waive` need not read their output again.
+"""Keeps what the checks made of a long run's loads and large readings, so that `waive` need not read their output
+again.
 
 None of it depends on a waiver. It is only a cache: `score`, `sign` and `verify` never read it, and it is not sealed.
 """
@@ -7,17 +8,22 @@ import gzip
 import hashlib
 import os
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from harness import __version__
 from harness.checks.common.collective import Launch
+from harness.checks.common.counters import Snapshot
 from harness.checks.soak.burn import Burned
+from harness.checks.soak.watch import Glance
 from harness.engine.judge import Contents
 from harness.model.finding import Finding
 from harness.model.place import Place
+from harness.model.step import StepRef
 from harness.store import files
 from harness.store.run_folder import RunFolder
 
@@ -26,24 +32,52 @@ WORTH_KEEPING_BYTES = 32 * 2**20
 _RESTS_ON = ("site.toml", "criteria.toml", "plan.json", "earlier.json", "visits.json")
 
 
+_FORMAT = 2
+
+
+@dataclass(frozen=True)
+class _Counters:
+    """A snapshot, in a form that JSON can hold."""
+
+    counts: dict[str, list[tuple[tuple[str, str], int]]]
+    gaps: list[Finding]
+    rates: list[Finding]
+
+
 @dataclass(frozen=True)
 class _Line:
-    """The steps of one place in a run or in one of its parents, by key. Only the kinds that are slow to read."""
+    """What was made of one place in a run or in one of its parents, by name. Only the kinds that are slow to read."""
 
     stamp: str
     depth: int
+    format: int
     launches: dict[str, Launch] = field(default_factory=dict)
     burns: dict[str, Burned] = field(default_factory=dict)
     faults: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
-    format: int = 1
+    glances: dict[str, Glance] = field(default_factory=dict)
+    counters: dict[str, _Counters] = field(default_factory=dict)
+    records: dict[str, list[str]] = field(default_factory=dict)
+    """The keys of those that each rests on."""
 
-    def add(self, key: str, value: object) -> None:
+    def add(self, name: str, value: object, records: list[str]) -> None:
         if isinstance(value, Launch):
-            self.launches[key] = value
+            self.launches[name] = value
         elif isinstance(value, Burned):
-            self.burns[key] = value
+            self.burns[name] = value
         elif isinstance(value, tuple) and all(isinstance(each, Finding) for each in value):
-            self.faults[key] = value
+            self.faults[name] = value
+        elif isinstance(value, Glance):
+            self.glances[name], self.records[name] = value, records
+        elif isinstance(value, Snapshot):
+            counts = {tray: list(own.items()) for tray, own in value.counts.items()}
+            self.counters[name], self.records[name] = _Counters(counts, value.gaps, value.rates), records
+
+    def values(self) -> dict[str, object]:
+        snapshots = {
+            name: Snapshot({tray: dict(own) for tray, own in each.counts.items()}, each.gaps, each.rates)
+            for name, each in self.counters.items()
+        }
+        return {**self.launches, **self.burns, **self.faults, **self.glances, **snapshots}
 
 
 def keep(folder: RunFolder, contents: Contents) -> None:
@@ -54,10 +88,10 @@ def keep(folder: RunFolder, contents: Contents) -> None:
     with suppress(OSError):
         stamp, packed = _stamp(folder), []
         for depth, evidence in enumerate(each.evidence for each in chain):
-            by_place: dict[Place, _Line] = {}
-            for key, record in evidence.records.items():
-                if kept := evidence.assessments.get((key, evidence.visit.number)):
-                    by_place.setdefault(record.step.ref.scope, _Line(stamp, depth)).add(key, kept[0])
+            by_place: dict[Place, _Line] = defaultdict(partial(_Line, stamp, depth, _FORMAT))
+            for (name, visit), (value, records) in evidence.assessments.items():
+                if visit == evidence.visit.number:
+                    by_place[StepRef.of(name).scope].add(name, value, list(records))
             packed += [gzip.compress(files.to_json(line, None), 1, mtime=0) for line in by_place.values()]
         files.write(folder.path / FILE, b"".join(packed), durable=False)
 
@@ -70,12 +104,13 @@ def recall(folder: RunFolder, contents: Contents) -> bool:
     except (OSError, EOFError, zlib.error, ValueError):
         return False
     chain, stamp = list(_chain(contents)), _stamp(folder)
-    if not lines or any((line.stamp, line.format) != (stamp, 1) or line.depth >= len(chain) for line in lines):
+    if not lines or any((line.stamp, line.format) != (stamp, _FORMAT) or line.depth >= len(chain) for line in lines):
         return False
     for line in lines:
         evidence = chain[line.depth].evidence
-        for kind in (line.launches, line.burns, line.faults):
-            evidence.assessments |= {(key, evidence.visit.number): (value, {}) for key, value in kind.items()}
+        for name, value in line.values().items():
+            records = {key: evidence.records[key] for key in line.records.get(name, ())}
+            evidence.assessments[name, evidence.visit.number] = value, records
     return True
 
 

@@ -35,11 +35,11 @@ def run(original, tmp_path):
 
 @pytest.fixture
 def steps_read(monkeypatch):
-    """The load steps whose output this process has opened."""
+    """The load steps, and the readings of counters after a load, whose output this process has opened."""
     read, outputs = [], RunFolder.outputs
 
     def noting(folder, record):
-        read.extend([record.step.id] * record.step.via.is_load)
+        read.extend([record.step.id] * (record.step.via.is_load or "nvlink-errors-after-soak" in record.step.id))
         return outputs(folder, record)
 
     monkeypatch.setattr(RunFolder, "outputs", noting)
@@ -59,7 +59,7 @@ def test_waivers_that_open_gates_give_the_results_of_judging_without_reading_the
     before = results_of(run)["findings"]
     for part in (GATING, IN_THE_SOAK):
         assert "can now run" in waive(run, part).stdout
-        assert not [step for step in steps_read if "/soak-1-" in step]
+        assert not [step for step in steps_read if "/soak-1-" in step or "-after-soak" in step]
         assert_as_judged_afresh(run)
         assert [step for step in steps_read if "/soak-1-" in step]
         steps_read.clear()
@@ -81,8 +81,9 @@ def test_the_cache_is_not_used_once_it_or_the_evidence_has_changed(run, spoiled)
     assert_as_judged_afresh(run)
 
 
-def test_workers_read_the_loads_and_change_no_result(tmp_path, monkeypatch, steps_read):
-    rackcheck("run", "--site", write_small_site(tmp_path, 2), "--out", tmp_path / "run")
+@pytest.mark.parametrize(("faults", "code"), [((), 0), ((f"nvlink-down:{GATING}", "nic-ber:r02-t01/nic1"), 1)])
+def test_workers_read_the_loads_and_change_no_result(tmp_path, monkeypatch, steps_read, faults, code):
+    rackcheck("run", "--site", write_small_site(tmp_path, 2, *faults), "--out", tmp_path / "run", code=code)
     monkeypatch.setattr(read_ahead, "WORTH_A_FORK_BYTES", 0)
     monkeypatch.setattr(read_ahead, "cores", lambda: 2)
     shares, observer = [], Observer()

@@ -383,3 +383,25 @@ def test_a_plain_row_reads_as_any_other(edits):
         text = text[:start] + inserted + text[start + length :]
     # A tab at the end of a line means nothing, and keeps the line from counting as plain.
     assert nccl_log.parse_text(text).runs == nccl_log.parse_text(text.replace("\n", "\t\n")).runs
+
+
+SAMPLES = "".join(
+    f"rackcheck-sample {gpu}, {60 + turn + gpu}, {990 + 7.13 * turn + gpu:.2f}, Not Active, Not Active, Not Active\n"
+    for turn in range(3)
+    for gpu in range(4)
+)
+
+
+@given(edits=EDITS, lines=st.lists(st.sampled_from(SAMPLES.splitlines(keepends=True)), max_size=4))
+def test_calm_samples_read_as_any_others(edits, lines):
+    text = "{}\n" + SAMPLES + "".join(lines)
+    for place, length, inserted in edits:
+        start = int(place * len(text))
+        text = text[:start] + inserted + text[start + length :]
+    # Anything after the last sample keeps them from counting as calm.
+    assert burn.parse(text) == burn.parse(f"{text}\nend")
+
+
+def test_each_sample_of_a_burn_is_kept_in_order():
+    gpu = burn.parse(SAMPLES).gpus[2]
+    assert (gpu.hottest_c, gpu.peak_w, gpu.watts) == (64, 1006.26, (992, 999.13, 1006.26))

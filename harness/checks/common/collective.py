@@ -53,23 +53,24 @@ class Proven:
 
     @classmethod
     def of(cls, log: nccl_run.Run, proof: Proof) -> "Proven":
-        largest = log.largest
-        row_s = [nccl.ITERATIONS * row.size / 1e9 / max(row.algbw, _LEAST_PRINTED) for row in largest]
-        usual_s = median(row_s)
+        largest, by_size = log.largest, {row.size: row for row in log.scored_rows}
+        gbyte = nccl.ITERATIONS * largest[0].size / 1e9
+        row_s = [gbyte / (row.algbw or _LEAST_PRINTED) for row in largest]
+        busbw, usual_s = [row.busbw for row in largest], median(row_s)
         lost_s = [seconds - usual_s for seconds in row_s if seconds > _STALL * usual_s]
         return cls(
             proof,
-            busbw=fmean(row.busbw for row in largest),
+            busbw=fmean(busbw),
             size_gib=largest[0].size / 2**30,
-            curve=tuple({row.size: row.busbw for row in log.scored_rows if row.size}.items()),
+            curve=tuple((size, row.busbw) for size, row in by_size.items() if size),
             gpus=len(log.ranks) if len(log.ranks) == log.rank_count else None,
-            loaded_s=sum(2 * nccl.ITERATIONS * row.size / 1e9 / row.algbw for row in log.rows if row.algbw),
-            busbw_by_time=len(largest) / sum(1 / max(row.busbw, _LEAST_PRINTED) for row in largest),
+            loaded_s=sum([2 * nccl.ITERATIONS * row.size / 1e9 / row.algbw for row in log.rows if row.algbw]),
+            busbw_by_time=len(busbw) / sum([1 / (each or _LEAST_PRINTED) for each in busbw]),
             stalls=len(lost_s),
             stalled_s=sum(lost_s),
             nccl_version=log.debug.version,
             nvls_channels=0 if log.debug.settings.get("NCCL_NVLS_ENABLE") == "0" else log.debug.nvls_channels,
-            times=tuple({row.size: row for row in log.scored_rows}.values()),
+            times=tuple(by_size.values()),
         )
 
 

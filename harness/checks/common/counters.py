@@ -33,7 +33,7 @@ class Counters:
     read: Callable[[Context, Domain, str], Snapshot]
 
     def snapshot(self, run: Context, domain: Domain, label: str) -> Snapshot:
-        return run.remember((self.name, domain.name, label), lambda: self.read(run, domain, label), cite=True)
+        return run.condense(f"{domain.name}/{self.name}-counters{label}", lambda: self.read(run, domain, label))
 
 
 def _nvlink(run: Context, domain: Domain, label: str) -> Snapshot:
@@ -81,7 +81,7 @@ def _nic(run: Context, domain: Domain, label: str) -> Snapshot:
     snapshot = Snapshot(gaps=readings.gaps)
     physical = "links.physical" in run.plan.scope.checks
     # A gap in mlxlink's first reading is links.physical's to report, and is not asked for again.
-    first = ports_of(run, domain)[0] if physical else {}
+    first = run.remember(("ports", domain.name), lambda: ports_of(run, domain)[0], cite=True) if physical else {}
     trays = tuple(dict.fromkeys(host_of(where) for where, _ in first))
     ports, gaps = ports_of(run, domain, label, trays) if label and physical else (first, [])
     snapshot.gaps += gaps
@@ -99,7 +99,7 @@ def _nic(run: Context, domain: Domain, label: str) -> Snapshot:
     for (where, pci), link in ports.items():
         counts = snapshot.counts.get(host_of(where), {})
         counts |= {(where, f"{name} ({pci})"): count for name, count in link.faults if count}
-        if label:
+        if label and (link.effective_ber or link.symbol_ber):
             snapshot.rates += [finding for finding in judge_ber(run, where, link) if finding.status is Status.FAIL]
     return snapshot
 

@@ -1,6 +1,6 @@
 """Proves which way a collective's data went, from its own output and the trays' NVLink identities."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
@@ -179,10 +179,10 @@ def _prove_transport(
 
 
 def _prove_bytes(run: Context, log: nccl_run.Run, test: Test, trays: tuple[str, ...], proof: Proof) -> None:
-    functions = rail_functions(run.plan)
-    sent: Counter[str] = Counter()
+    functions, own = rail_functions(run.plan), set(trays)
+    sent: dict[str, int] = defaultdict(int)
     for (tray, pci), count in log.debug.sent_bytes().items():
-        if pci in functions and tray in trays:
+        if pci in functions and tray in own:
             sent[f"{tray}/nic{functions[pci]}"] += count
     size, due = log.largest[0].size, len(trays) * len(run.plan.nics.nics)
     # Where the data goes through a virtual function, the port's own counter may see only stray packets.

@@ -29,9 +29,9 @@ def ports_of(
     """What mlxlink says of each place and PCI function, and a finding for each that it could not read."""
     readings = read(run, MLXLINK, domain, label, trays)
     ports: Ports = {}
-    gaps = dict.fromkeys(readings.gaps)
+    gaps, functions = dict.fromkeys(readings.gaps), rail_functions(run.plan)
     for tray, output in readings.values.items():
-        for pci, number in rail_functions(run.plan).items():
+        for pci, number in functions.items():
             where, section = f"{tray}/nic{number}", output.sections.get(pci)
             link = section.value if section else None
             if link and link.state:

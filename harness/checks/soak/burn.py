@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import zip_longest
 from statistics import median
 
@@ -132,7 +133,7 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
     faults = tuple(
         fault for tray, parsed in outputs.items() for fault in _faults(run, tray, parsed, tests, bool(limits))
     )
-    at_once = (sum(sample) for sample in zip_longest(*(gpu.watts for gpu in gpus.values()), fillvalue=0))
+    at_once = map(sum, zip_longest(*(gpu.watts for gpu in gpus.values()), fillvalue=0))
     burned = Burned(
         faults,
         throttled=tuple(
@@ -141,9 +142,9 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
             if gpu.slowdowns
         ),
         loaded_s=0 if faults else min(record.seconds, burn.SAMPLE_SECONDS * min(gpu.samples for gpu in gpus.values())),
-        hottest_c={where: gpu.hottest_c for where, gpu in gpus.items()},
+        hottest_c={where: _shared(gpu.hottest_c) for where, gpu in gpus.items()},
         power_kw=round(max(at_once, default=0) / 1000, 1),
-        peak_w={where: gpu.peak_w for where, gpu in gpus.items()},
+        peak_w={where: _shared(gpu.peak_w) for where, gpu in gpus.items()},
     )
     if limits is None or faults:
         return burned
@@ -168,17 +169,23 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
     )
 
 
+@lru_cache(maxsize=2**14)
+def _shared(value: float) -> float:
+    """One object for equal values. A site's soak keeps millions, of a few thousand kinds."""
+    return value
+
+
 def _powered_samples(run: Context, gpu: burn.GpuUnderLoad, limit_watts: float | None) -> int:
     """Where nvidia-smi gives no limit, the GPU's own peak stands in."""
     near = (limit_watts or gpu.peak_w) * (run.plan.limit("soak.powered-from").fail or 0) / 100
-    return sum(watts >= near for watts in gpu.watts)
+    return len([watts for watts in gpu.watts if watts >= near])
 
 
 def _underpowered(run: Context, where: str, gpu: burn.GpuUnderLoad, powered: int) -> list[Finding]:
     share = min(100, round(100 * powered / max(len(gpu.watts) - _START_UP_SAMPLES, 1), 1))
-    finding = at_least(share, run.plan.limit("soak.powered-share"), where, "its share of the burn near its power limit")
-    if finding.status is not Status.FAIL:
+    if share >= ((limit := run.plan.limit("soak.powered-share")).fail or 0):
         return []
+    finding = at_least(share, limit, where, "its share of the burn near its power limit")
     message = f"{finding.message}; its median power was {median(gpu.watts):.0f} W"
     return [replace(finding, status=Status.ERROR, cause="underpowered", message=message)]
 

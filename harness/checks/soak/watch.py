@@ -1,8 +1,12 @@
 """What is read after each cycle of the soak: counters, kernel logs, the switch trays and the leak sensors."""
 
+import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import sha256
+from itertools import product
 
 from harness.checks.bmc import watch as bmcs
 from harness.checks.common import after_load, counters, probes
@@ -47,14 +51,26 @@ def _probe(name: str, readings: dict[str, Lines]) -> Probe[fingerprint.Fingerpri
     return Probe(name, lambda plan: argv, fingerprint.parse, slow=4)
 
 
+@dataclass(frozen=True, slots=True)
+class Glance:
+    """What the quick readings of a domain showed at one time."""
+
+    sums: dict[str, str]
+    """By reading: one checksum for all the trays."""
+    is_whole: bool
+    """Every tray gave its checksums."""
+    switch_faults: tuple[Finding, ...] = ()
+    silent: tuple[Finding, ...] = ()
+    """The switch trays that did not answer, and did before the soak."""
+
+
 @dataclass
 class Watch:
     """What the readings so far have shown."""
 
-    sums: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By tray and reading."""
+    sums: dict[str, str] = field(default_factory=dict)
     readings: list[SoakReading] = field(default_factory=list)
-    silent: list[Finding] = field(default_factory=list)
+    silent: tuple[Finding, ...] = ()
     """The switch trays that did not answer last time, and did before the soak."""
     missed: dict[str, None] = field(default_factory=dict)
     """Those that ever did not."""
@@ -66,31 +82,59 @@ class Watch:
 
 def begin(run: Context, domain: Domain) -> Watch:
     """It comes before the full readings that start the soak, so that nothing falls between the two."""
-    return Watch(_sums(run, domain, after_load.SOAK_START))
+    return Watch(_checksums(run, domain, after_load.SOAK_START).sums)
 
 
-def _sums(run: Context, domain: Domain, label: str) -> dict[tuple[str, str], str]:
-    each_probe = run.remember("fingerprint", partial(_probes, run.plan))
-    answers = [read(run, probe, domain, label, run.trays_of(domain)).values for probe in each_probe]
-    whole = [tray for tray in answers[0] if all(tray in each for each in answers)]
-    return {(tray, name): value for tray in whole for each in answers for name, value in each[tray].sums.items()}
+def _checksums(run: Context, domain: Domain, label: str) -> Glance:
+    each_probe, trays = run.remember("fingerprint", partial(_probes, run.plan)), run.trays_of(domain)
+    answers = [read(run, probe, domain, label, trays).values for probe in each_probe]
+    whole = [tray for tray in trays if all(tray in each for each in answers)]
+    sums: dict[str, list[str]] = defaultdict(list)
+    for tray, each in product(whole, answers):
+        for name, value in each[tray].sums.items():
+            sums[name] += tray, value
+    digests = {sys.intern(name): sys.intern(sha256(" ".join(own).encode()).hexdigest()) for name, own in sums.items()}
+    return Glance(digests, len(whole) == len(trays))
+
+
+def _glance(run: Context, domain: Domain, label: str) -> Glance:
+    """Of the switch trays, it asks those that answered before the soak. The checks before it reported the others."""
+    glance = _checksums(run, domain, label)
+    before = run.remember(("switch health", domain.name), lambda: _switch_health(run, domain), cite=True)
+    if not before:
+        return glance
+    now = show(run, domain, "system health", nvos.parse_health, tuple(before), label)
+    faults = (
+        Finding(Status.FAIL, tray, issue, cause=LEAK if nvos.is_leak(issue) else "switch-health", metric=issue)
+        for tray, issues in now.values.items()
+        for issue in issues.value
+        if nvos.is_leak(issue) or issue not in before[tray].value
+    )
+    silent = (gap for gap in now.gaps if gap.status is not Status.SKIPPED)
+    return replace(glance, switch_faults=tuple(faults), silent=tuple(silent))
+
+
+def _switch_health(run: Context, domain: Domain) -> dict[str, nvos.Shown[tuple[str, ...]]]:
+    return show(run, domain, "system health", nvos.parse_health).values if domain.switch_trays else {}
 
 
 def after_cycle(run: Context, domain: Domain, watch: Watch, cycle: int, hours: float) -> list[Finding]:
     """The faults that are new since the last cycle, each under the check that will report it."""
     label, misses = f"-soak-{cycle}", run.misses
-    sums = _sums(run, domain, label)
-    found = [*_switch_trays(run, domain, watch, label), *_faults_among(bmcs.watch(run, domain, label))]
+    absent = set(domain.trays) - set(run.trays_of(domain))
+    name = " without ".join((f"{domain.name}/glance{label}", *sorted(absent)))
+    glance = run.condense(name, lambda: _glance(run, domain, label))
+    watch.silent = glance.silent
+    watch.missed |= dict.fromkeys(gap.where for gap in glance.silent)
+    found = [*glance.switch_faults, *_faults_among(bmcs.watch(run, domain, label))]
     found = [replace(each, check=HEALTH) for each in found]
     if run.misses != misses:
         return found
-    # A tray that gives no checksum is read in full, which says what is wrong with it.
-    changed = {key[1] for key in sums.keys() | watch.sums.keys() if sums.get(key) != watch.sums.get(key)}
-    blind = {tray for tray, _ in sums} != set(run.trays_of(domain))
-    watch.sums, sources = sums, {_SOURCE_OF.get(name, name) for name in changed}
-    absent = set(domain.trays) - set(run.trays_of(domain))
+    changed = {name for name, _ in glance.sums.items() ^ watch.sums.items()}
+    watch.sums, sources = glance.sums, {_SOURCE_OF.get(name, name) for name in changed}
     for source, check, judge in _sources(run):
-        if (blind or source in sources) and check in run.plan.scope.checks:
+        # A tray that gives no checksum is read in full, which says what is wrong with it.
+        if (not glance.is_whole or source in sources) and check in run.plan.scope.checks:
             before = next(
                 (each.label for each in reversed(watch.readings) if each.source == source), after_load.SOAK_START
             )
@@ -105,22 +149,6 @@ def _sources(run: Context) -> Iterator[tuple[str, str, after_load.Between]]:
     for each in after_load.counters_after(run, Phase.SOAK):
         yield each.name, "soak.error-growth", partial(after_load.growth_between, each)
     yield after_load.KERNEL, "soak.xids", after_load.logged_in
-
-
-def _switch_trays(run: Context, domain: Domain, watch: Watch, label: str) -> Iterator[Finding]:
-    """Those that answered before the soak. The checks before it have reported the others."""
-    before = show(run, domain, "system health", nvos.parse_health).values if domain.switch_trays else {}
-    if not before:
-        return
-    now = show(run, domain, "system health", nvos.parse_health, tuple(before), label)
-    watch.silent = [gap for gap in now.gaps if gap.status is not Status.SKIPPED]
-    watch.missed |= dict.fromkeys(gap.where for gap in watch.silent)
-    for tray, issues in now.values.items():
-        for issue in issues.value:
-            if nvos.is_leak(issue) or issue not in before[tray].value:
-                yield Finding(
-                    Status.FAIL, tray, issue, cause=LEAK if nvos.is_leak(issue) else "switch-health", metric=issue
-                )
 
 
 def under_power(run: Context, domain: Domain, watch: Watch, cycle: int, delay_s: float) -> list[Finding]:
