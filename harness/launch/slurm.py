@@ -26,6 +26,8 @@ _TASK_ENDED = re.compile(
     r"srun: error: \S+: tasks? [\d,-]+: (?:Exited with exit code (\d+)|(?!Terminated|Killed)[A-Z])"
 )
 _SIGNALLED = (137, 143)
+_CUT_BYTES = range(1024, 1040)
+"""`--label` cuts a long line into lines of 1,024 bytes. One reads as a few more where that cuts a character."""
 _MPI_ABORT = re.compile(r"MPI_ABORT was invoked|called MPI_Abort|An error occurred in MPI_")
 """MPI aborts a job by having Slurm cancel the step, and every task may then be reported as killed."""
 
@@ -221,5 +223,5 @@ def _by_tray(output: Output, trays: tuple[str, ...], step: Step) -> dict[str, Ou
 def _by_task(text: str) -> dict[str, str]:
     lines: dict[str, list[str]] = {}
     for task, line in re.findall(r"^(?: *(\d+): )?(.*\n)", text, re.M):
-        lines.setdefault(task, []).append(line)
+        lines.setdefault(task, []).append(line[:-1] if task and len(line.encode()) - 1 in _CUT_BYTES else line)
     return {task: "".join(own) for task, own in lines.items()}

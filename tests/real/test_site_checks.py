@@ -8,6 +8,7 @@ from tests.support.cli import findings_of, open_items, results_of
 from tests.support.cluster import cluster
 
 WORDS = ["a b", "$(id)", "`id`", "it's", 'say "x"', "a;b|c", "*", "", "--nodes=9", "%j", "back\\slash", "é"]
+WORDS.append("a line that srun cuts twice " * 80)
 ECHO = "import json, sys; print(json.dumps(sys.argv[1:])); print('read: 12.5 GB/s', file=sys.stderr)"
 
 
