@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.model.finding import Finding
 from harness.model.plan import Plan
+from harness.model.progress import fault_key
 from harness.model.step import Step
 from harness.store.run_folder import RunFolder
 from harness.workflows import observer
@@ -23,7 +24,7 @@ class Progress:
     running: tuple[str, ...]
     """The ids of the steps now running."""
     findings: tuple[Finding, ...]
-    """Those judged since the last event."""
+    """Those judged since the last event. A fault in the soak comes once, when it is first seen."""
 
 
 class Listener(observer.Observer):
@@ -41,9 +42,12 @@ class Listener(observer.Observer):
     def progress(
         self, plan: Plan, folder: RunFolder, now: Callable[[], datetime]
     ) -> Iterator[observer.Progress | None]:
+        told_early: set[str] = set()
+
         def show(running: Sequence[Step], settled: Sequence[observer.CheckResult]) -> None:
             if self._report:
-                findings = tuple(finding for result in settled for finding in result.findings)
+                findings = tuple(f for result in settled for f in result.findings if fault_key(f) not in told_early)
+                told_early.update(fault_key(f) for result in settled if result.provisional for f in result.findings)
                 self._report(Progress(folder.path, now(), tuple(step.id for step in running), findings))
 
         yield show

@@ -231,3 +231,9 @@ run.assets()
 assert "pandas" in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, write_small_site(tmp_path, 1)], check=True, capture_output=True)
+
+
+def test_a_fault_in_the_soak_is_told_once(tmp_path):
+    site, told = write_small_site(tmp_path, 1, "nic-ber:r01-t02/nic1@0.01", simulator={"soak_hours": 4}), []
+    run = rackcheck.run(site, phases="soak", progress=lambda event: told.extend(event.findings))
+    assert [f.where for f in told if f.status == "fail"] == ["r01-t02/nic1"] and run.verdict == "rejected"
