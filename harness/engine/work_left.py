@@ -19,7 +19,7 @@ def could_add(evaluator: Evaluator, steps: Iterable[Step]) -> bool:
         record.step.id: record for record in sorted(evidence.records.values(), key=lambda record: record.step.attempt)
     }
     cut_short = any(
-        end.ending.is_retried
+        end.ending.is_retried and not evaluator.run.is_too_late(record)
         for record in latest.values()
         if record.step.key in evaluator.run.used
         for end in record.exits.values()

@@ -144,9 +144,9 @@ class Context:
         """Whether an earlier visit left it unfinished for a reason that says nothing of the hardware."""
         exits = record.exits.values() if hosts is None else (record.exits[host] for host in hosts)
         unfinished = record.visit < self.evidence.visit.number and any(end.ending.is_retried for end in exits)
-        return unfinished and not self.remember(("too late", record.step.key), lambda: self._is_too_late(record))
+        return unfinished and not self.remember(("too late", record.step.key), lambda: self.is_too_late(record))
 
-    def _is_too_late(self, reading: Record) -> bool:
+    def is_too_late(self, reading: Record) -> bool:
         """Whether the soak went on after one of its readings. Taken now, it would be that of another moment."""
         step = reading.step
         if step.via.is_load or step.purpose != "soak.load" or self.plan.scope.version == FIRST_RELEASE:

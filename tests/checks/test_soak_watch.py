@@ -10,7 +10,7 @@ from threading import Event
 import pytest
 
 from harness.engine.catalogue import CHECKS
-from harness.engine.judge import Contents, judge
+from harness.engine.judge import Contents, judge, judge_with_work_left
 from harness.engine.runner import run_campaign
 from harness.model.step import Exit, ExitReason, Output, Visit
 from harness.model.waiver import Waiver, WaiverKey
@@ -167,7 +167,11 @@ def test_a_few_stalls_are_shown_though_the_floor_is_cleared():
 @pytest.mark.parametrize(("cycles", "verdict"), [("1", "accepted"), ("[12]", "incomplete")])
 def test_a_switch_tray_may_miss_a_reading_but_not_the_last(cycles, verdict):
     silent = Output(Exit(ExitReason.NOT_STARTED, note="no answer"))
-    assert soak(edit=(f"health-soak-{cycles}", lambda output: silent, "r01-sw2"), hours=1).verdict == verdict
+    plan = site(hours=1)
+    results, work_left = judge_with_work_left(
+        collect(plan, Edited(plan, f"health-soak-{cycles}", lambda _: silent, "r01-sw2"))
+    )
+    assert (results.verdict, work_left) == (verdict, verdict == "incomplete")
 
 
 def test_a_site_can_cap_how_many_racks_burn_at_once():
