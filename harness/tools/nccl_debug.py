@@ -55,7 +55,7 @@ class Debug:
 
     def read(self, line: str) -> None:
         """Reads one line like `host:12:12 [0] NCCL INFO comm 0x1 rank 0 nRanks 72 nNodes 1 ... MNNVL 1`."""
-        if "rackcheck-sent" in line:
+        if "rackcheck-sent" in line and _SENT.search(line):
             self.read_sent(line)
         elif "NET/OFI" in line and (chosen := _PROVIDER.search(line)):
             self.providers.add((chosen[1], int(chosen[2]) if chosen[2] else None))

@@ -29,7 +29,7 @@ _HALF = 4
 _PLAIN_COLUMNS = ["size", "count", "type", "redop", "root", *["time", "algbw", "busbw", "#wrong"] * 2]
 _HALF_ROW = r" ++[0-9]{1,20}+(?:\.[0-9]{1,9}+)?" * 3
 _PLAIN_ROW = rf" *+[0-9]{{1,20}}+ ++[0-9]{{1,20}}+ ++float ++(?:sum|none) ++-1{_HALF_ROW} ++0{_HALF_ROW} ++(?:0|N/A) *+"
-_PLAIN_LINES = re.compile(rf"\n(?:((?:{_PLAIN_ROW}\n)+)|((?:rackcheck-sent .*+\n)+))")
+_PLAIN_LINES = re.compile(rf"\n(?:((?:{_PLAIN_ROW}\n)+)|((?:rackcheck-sent \S++ \S++ \S++\n)+))")
 """A stretch of such rows, or of the NICs' byte counts."""
 
 
@@ -100,7 +100,7 @@ class _Reader:
 
     def skim(self, piece: str) -> None:
         """Millions of noise lines have a few hundred shapes, and comparing shapes costs less than any pattern."""
-        if not self.known_shapes or not self.known_shapes.issuperset(_shapes(piece)):
+        if not self.known_shapes or not self.known_shapes.issuperset(filter(None, _shapes(piece))):
             for index, part in enumerate(_PLAIN_LINES.split(piece)):
                 if part and index % 3 == 2:
                     self.run.debug.read_sent(part)
@@ -150,7 +150,7 @@ class _Reader:
 
     def _read(self, line: str) -> None:
         if "rackcheck-sent" in line:
-            self.run.debug.read_sent(line)
+            self.run.debug.read(line)
             return
         if line.startswith("#  Rank ") and "NCCL " not in line and self._read_comment(line):
             return

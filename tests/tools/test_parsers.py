@@ -405,3 +405,8 @@ def test_calm_samples_read_as_any_others(edits, lines):
 def test_each_sample_of_a_burn_is_kept_in_order():
     gpu = burn.parse(SAMPLES).gpus[2]
     assert (gpu.hottest_c, gpu.peak_w, gpu.watts) == (64, 1006.26, (992, 999.13, 1006.26))
+
+
+def test_a_debug_line_counts_though_it_lands_in_a_byte_count():
+    cut = "rackcheck-sent before n1 0000:03n2:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/Socket/0\n"
+    assert "NET/Socket" in nccl_log.parse_text(LOG + cut).runs[0].debug.transports
