@@ -26,8 +26,7 @@ _TASK_ENDED = re.compile(
     r"srun: error: \S+: tasks? [\d,-]+: (?:Exited with exit code (\d+)|(?!Terminated|Killed)[A-Z])"
 )
 _SIGNALLED = (137, 143)
-_CUT_BYTES = range(1024, 1040)
-"""`--label` cuts a long line into lines of 1,024 bytes. One reads as a few more where that cuts a character."""
+_CUT_BYTES = 1024
 _MPI_ABORT = re.compile(r"MPI_ABORT was invoked|called MPI_Abort|An error occurred in MPI_")
 """MPI aborts a job by having Slurm cancel the step, and every task may then be reported as killed."""
 
@@ -223,5 +222,11 @@ def _by_tray(output: Output, trays: tuple[str, ...], step: Step) -> dict[str, Ou
 def _by_task(text: str) -> dict[str, str]:
     lines: dict[str, list[str]] = {}
     for task, line in re.findall(r"^(?: *(\d+): )?(.*\n)", text, re.M):
-        lines.setdefault(task, []).append(line[:-1] if task and len(line.encode()) - 1 in _CUT_BYTES else line)
+        lines.setdefault(task, []).append(line[:-1] if task and _was_cut(line[:-1]) else line)
     return {task: "".join(own) for task, own in lines.items()}
+
+
+def _was_cut(line: str) -> bool:
+    """`--label` cuts a long line into several. Where that cuts a character, up to three bytes have been read as one."""
+    size = len(line.encode()) - 2 * line.count("\ufffd")
+    return _CUT_BYTES - 2 * line.endswith("\ufffd") <= size <= _CUT_BYTES
