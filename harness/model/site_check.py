@@ -45,7 +45,8 @@ class SiteCheck(Table):
     @property
     def digest(self) -> str:
         """Of what it runs and how that is judged."""
-        return hashlib.sha256(self.model_dump_json(exclude=_NOT_PART_OF_THE_TEST).encode()).hexdigest()[:16]
+        table = self.model_dump_json(exclude=_NOT_PART_OF_THE_TEST, exclude_defaults=True)
+        return hashlib.sha256(table.encode()).hexdigest()[:16]
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
