@@ -10,7 +10,7 @@ from harness.model.artifacts import Artifact, Asset, Measurement
 from harness.model.finding import LEAK, Diagnosis, Finding, Phase, SkipReason, Status, host_of
 from harness.model.plan import Domain, Plan, Repaired
 from harness.model.results import FIRST_RELEASE
-from harness.model.step import Command, Record, Step, StepKind
+from harness.model.step import Command, ExitReason, Record, Step, StepKind
 from harness.model.waiver import is_missing
 from harness.sdk.cause import Cause
 from harness.sdk.check import Check, Needs, phase_of
@@ -155,6 +155,7 @@ class Context:
             each.step.via.is_load and each.visit == reading.visit and each.started >= reading.ended
             for each in self.evidence.records.values()
             if each.step.purpose == step.purpose and each.step.ref.scope == step.ref.scope
+            if any(end.ending is not ExitReason.NOT_STARTED for end in each.exits.values())
         )
 
     def touch(self, record: Record) -> None:

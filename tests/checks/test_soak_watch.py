@@ -271,6 +271,26 @@ def test_a_nic_that_is_waived_as_slow_hides_no_flow_that_breaks(tray):
     assert any(check == "soak.nics" and where.endswith("/nic1") for check, where, _ in bad(results))
 
 
+@pytest.mark.parametrize("tray", ["r01-t02", "r01-t03"])
+def test_nor_does_one_that_was_waived_for_slowing_in_the_soak(tray):
+    plan, aborts = site(f"nic-slow:{NIC}:0.15@0.1"), swap(r"(?s)(== 0002\S+ client.*?== exit )0", r"\g<1>1")
+    excused = waived(plan, collect(plan))
+    results = judge(collect(excused, Edited(excused, "bandwidth-soak-2", aborts, tray)))
+    assert bad(results) == [("soak.nics", f"{tray}/nic1", "error")]
+
+
+@pytest.mark.parametrize(("step", "host"), [("nvlink-errors-before-soak", "r01-t02"), ("soak", None)])
+def test_a_soak_whose_first_readings_went_unanswered_waits_for_a_resume(step, host):
+    plan, silent = site(hours=1), Output(Exit(ExitReason.NOT_STARTED, note="no answer"))
+    contents = collect(plan, Edited(plan, step, lambda output: silent, host))
+    results, work_left = judge_with_work_left(contents)
+    assert (results.verdict, results.racks["r01"].loaded_hours, work_left) == ("incomplete", 0, True)
+    first = contents.evidence
+    first.visits = (*first.visits, Visit(2, first.last_ended()))
+    run_campaign(contents, SimulatedLauncher(plan, first.records.values()), first.source, Event())
+    assert judge(contents).verdict == "accepted"
+
+
 def test_a_nic_between_two_slow_ones_is_listed_as_not_tested_and_fails_if_it_is_slower_still():
     slow = ["r01-t02/nic1", "r01-t04/nic1"]
     results = with_waived_nics(slow)

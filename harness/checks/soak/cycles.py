@@ -13,7 +13,7 @@ from harness.ledger.state import CLEAN_HOURS_PER_HOUR
 from harness.model import hosts
 from harness.model.artifacts import SoakPoint
 from harness.model.criteria import Limit
-from harness.model.finding import LEAK, Finding, Phase, Status
+from harness.model.finding import LEAK, Finding, Phase, Status, host_of
 from harness.model.plan import Domain
 from harness.model.step import Record
 from harness.model.waiver import worst_covered
@@ -106,13 +106,18 @@ def _soak(run: Context, domain: Domain) -> Soak:
 
 def _begin(run: Context, domain: Domain) -> Soak:
     watched = watch.begin(run, domain) if is_watched(run) else watch.Watch()
+    gaps = []
     if "soak.error-growth" in run.plan.scope.checks:
         for counters in after_load.counters_after(run, Phase.SOAK):
-            counters.snapshot(run, domain, after_load.SOAK_START)
+            gaps += counters.snapshot(run, domain, after_load.SOAK_START).gaps
     if "soak.xids" in run.plan.scope.checks:
-        read(run, KERNEL_LOG, domain, after_load.SOAK_START)
-        read(run, IDENTITY, domain, after_load.SOAK_START)
+        gaps += read(run, KERNEL_LOG, domain, after_load.SOAK_START).gaps
+        gaps += read(run, IDENTITY, domain, after_load.SOAK_START).gaps
     gpus_of(run, domain, after_load.SOAK_START)
+    silent = {host_of(gap.where) for gap in gaps if gap.cause in ("unreachable", "interrupted")}
+    if is_watched(run) and run.gated and not run.gate_reason and (trays := silent.intersection(run.trays_of(domain))):
+        # Without what the counters and logs held at its start, no hour of it could count.
+        run.launch_no_more(f"{hosts.fold(trays)} did not answer just before the soak; resume the run")
     return Soak(watched=watched)
 
 

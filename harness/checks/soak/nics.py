@@ -1,12 +1,13 @@
 """The soak's load on every NIC: a ring of the rack's own trays, so that no rack waits for another."""
 
+import math
 from dataclasses import replace
 
 from harness.checks.common.after_load import is_known_bad
 from harness.checks.common.programs import IB_WRITE_BW
 from harness.checks.links import nic_bandwidth
 from harness.checks.links.nic_bandwidth import Ring
-from harness.model.finding import DataPath, Finding, Phase, Status
+from harness.model.finding import DataPath, Finding, Status
 from harness.model.plan import Domain
 from harness.sdk.context import Context
 from harness.sdk.limits import at_least
@@ -48,8 +49,8 @@ def load(run: Context, domain: Domain, cycle: int) -> list[Finding]:
         if each.metric != _BROKEN_FLOW and not is_known_bad(run, domain, each)
         if each.where not in neighbours or not all(is_explained_by(nic, each) for nic in neighbours[each.where])
     ]
-    # A flow that broke has two ends. Where neither is to blame, the sender is named.
-    blamed = {each.where for each in named}
+    # A flow that broke has two ends. Unless one of them has no flow at all, the sender is named.
+    blamed = {each.where for each in named if each.status is Status.ERROR}
     return named + [
         each
         for each in faults
@@ -60,10 +61,10 @@ def load(run: Context, domain: Domain, cycle: int) -> list[Finding]:
 
 def unprovable(run: Context, domain: Domain) -> list[str]:
     """The NICs between two that were known to be bad, which have no flow to show their own rate."""
-    known = {
-        f.part for f in run.found(domain) if f.phase is not Phase.SOAK and f.status in (Status.FAIL, Status.WAIVED)
-    }
     neighbours = _neighbours(run, run.trays_of(domain))
+    known = {
+        nic for nic in neighbours if is_known_bad(run, domain, Finding(Status.FAIL, nic, "", math.inf, unit="Gb/s"))
+    }
     return [nic for nic, others in neighbours.items() if nic not in known and known.issuperset(others)]
 
 
