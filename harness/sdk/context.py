@@ -20,6 +20,7 @@ from harness.sdk.tool import Tool
 
 T = TypeVar("T")
 NOT_IMPORTED = "nothing was imported for it"
+NOT_RUN = "it has not been run"
 
 
 @dataclass
@@ -164,7 +165,7 @@ class Context:
 
     def skipped(self, where: str, racks: tuple[str, ...] | None = None) -> Finding:
         self.misses += 1
-        reason = self.gate_reason or (NOT_IMPORTED if self.plan.scope.imported else "it has not been run")
+        reason = self.gate_reason or (NOT_IMPORTED if self.plan.scope.imported else NOT_RUN)
         skip = SkipReason.NOT_IMPORTED if self.plan.scope.imported and not self.gate_reason else None
         return Finding(Status.SKIPPED, where, reason, racks=racks, skip=skip)
 
@@ -226,8 +227,7 @@ class Context:
 
     def held_in(self, domain: Domain) -> tuple[str, ...]:
         """The trays that may be loaded, with those that finished this phase in an earlier visit and were lost since."""
-        phase = self.check.phase
-        finished = self.remember(("finished", phase), lambda: self._finished(phase))
+        finished = self.finished_earlier()
         return tuple(tray for tray in self.trays_of(domain) if tray in self.allocated or tray in finished)
 
     def holds(self, domain: Domain) -> bool:
@@ -243,6 +243,11 @@ class Context:
 
     def repair_voids_soak(self, cause: str) -> bool:
         return Phase.SOAK in self.plan.criteria.repairs[self.causes[cause].repair].disturbs
+
+    def finished_earlier(self) -> set[str]:
+        """The trays whose loads of this phase all ended in an earlier visit."""
+        phase = self.check.phase
+        return self.remember(("finished", phase), lambda: self._finished(phase))
 
     def _finished(self, phase: Phase) -> set[str]:
         order, loaded, cut, went_on = list(Phase), set[str](), set[str](), False

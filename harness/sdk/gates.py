@@ -11,7 +11,8 @@ _FLOORS = (*_COLLECTIVES, "scale-up.pair-one-way", "scale-up.pair-both-ways", "s
 
 
 def tray_load(run: Context, domain: Domain, program: str = "") -> str | None:
-    if reason := run.leak_in(domain):
+    # A leak that a later visit finds stops every new load, and takes back nothing that was measured before it.
+    if (reason := run.leak_in(domain)) and run.finished_earlier().isdisjoint(domain.trays):
         return reason
     if not run.held_in(domain):
         return "none of its trays could be allocated"

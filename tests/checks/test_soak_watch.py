@@ -309,6 +309,23 @@ def test_a_later_visit_that_finds_the_rack_in_use_keeps_its_whole_soak(faults, v
     assert judge(contents).verdict == verdict
 
 
+def test_a_leak_that_a_resume_finds_stops_the_loads_and_costs_the_partner_nothing():
+    def plan(*faults):
+        return small_plan(
+            2, *faults, checks=(*SOAK, "preflight.leak", "scale-out.rail-split"), simulator={"soak_hours": 1}
+        )
+
+    whole = collect(plan()).evidence
+    kept = [
+        each for each in whole.records.values() if "soak-2" not in each.step.id and "after-soak" not in each.step.id
+    ]
+    contents = Contents(plan(), Evidence(whole.source, kept, [*whole.visits, Visit(2, whole.last_ended())]))
+    run_campaign(contents, SimulatedLauncher(plan("leak:r02-sw2"), kept), whole.source, Event())
+    later = [each.step for each in contents.evidence.records.values() if each.visit == 2 and each.step.via.is_load]
+    assert {step.hosts[0] for step in later} == {"r01-t01"}
+    assert verdicts(judge(contents)) == {"r01": "accepted", "r02": "rejected"}
+
+
 def test_bringup_burns_long_enough_to_show_a_cooling_fault():
     results = judge(collect(small_plan(1, f"thermal:{GPU}", checks=("compute.burn",), profile="bringup")))
     assert punch_list(results) == [(GPU, "thermal")]

@@ -16,7 +16,7 @@ from harness.model.criteria import Limit
 from harness.model.finding import Basis, Finding, Phase, Status
 from harness.model.plan import Domain
 from harness.sdk.check import ACCEPTANCE, CheckOutput, Needs, domain_check
-from harness.sdk.context import Context
+from harness.sdk.context import NOT_RUN, Context
 from harness.sdk.facts import Alert, Watched
 from harness.sdk.gauges import gauges
 from harness.sdk.limits import at_least, at_most
@@ -27,7 +27,8 @@ from harness.sdk.statistics import noise_of, percent_below, threshold
 def load(run: Context, domain: Domain) -> CheckOutput:
     """The domain runs checked collectives and the burn in turn, without a fault, for the hours due."""
     soak = soaked(run, domain)
-    yield from soak.found_by(LOAD)
+    faults = [each for each in soak.found_by(LOAD) if each.status is not Status.SKIPPED or run.gate_reason]
+    yield from faults
     yield from (Alert(each) for each in soak.alerts() if not soak.is_ended)
     yield from [Watched(domain.name, tuple(soak.watched.readings), soak.hours)] if is_watched(run) else []
     hours, due = soak.seconds / 3600, run.soak_hours(domain)
@@ -44,15 +45,14 @@ def load(run: Context, domain: Domain) -> CheckOutput:
         limit = Limit(unit="h", fail=due, source="method.soak_hours", basis=Basis.DERIVED)
         message = f"{hours:.2f} loaded hours; together its GPUs reached {power_kw:g} kW"
         yield replace(at_least(hours, limit, domain.name, ""), message=message)
-    elif soak.points or not soak.found_by(LOAD):
-        reason = f"the soak stopped after {hours:.1f} of {due:g} loaded hours"
-        yield Finding(
-            Status.SKIPPED, domain.name, reason if soak.elapsed_s else run.gate_reason or "it has not been run"
-        )
+    elif soak.points or not faults:
+        yield _not_run(run, domain)
 
 
 def _not_run(run: Context, domain: Domain) -> Finding:
-    return Finding(Status.SKIPPED, domain.name, run.gate_reason or "the soak has not been run to its end")
+    soak = soaked(run, domain)
+    stopped = f"the soak stopped after {soak.seconds / 3600:.1f} of {run.soak_hours(domain):g} loaded hours"
+    return Finding(Status.SKIPPED, domain.name, stopped if soak.elapsed_s else run.gate_reason or NOT_RUN)
 
 
 @domain_check(burn.POWER, "underpowered", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, edition=2)
