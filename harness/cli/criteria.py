@@ -36,13 +36,12 @@ def criteria(
     from harness.store.run_folder import RunFolder
     from harness.workflows import derive_criteria
 
-    if checks or derive:
-        print(
-            derive_criteria.from_runs([RunFolder.open(run).results() for run in derive], margin)
-            if derive
-            else criteria_text.check_list(),
-            end="",
-        )
+    if derive:
+        runs = [RunFolder.open(run) for run in derive]
+        print(derive_criteria.from_runs([run.results() for run in runs], margin, runs[-1].criteria()), end="")
+        return
+    if checks:
+        print(criteria_text.check_list(), end="")
         return
     if sum(map(bool, (source, site, generation))) != 1 or (pin and not site):
         raise InputError(

@@ -101,3 +101,21 @@ def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 
 def criteria_text(criteria: Criteria) -> str:
     return tomlkit.dumps(criteria.model_dump(mode="json", exclude_none=True))
+
+
+def extending_text(criteria: Criteria, limits: dict[str, dict[str, Any]]) -> str:
+    """A file that extends the shipped criteria with all that these have of their own, and then with `limits`."""
+    shipped = shipped_criteria(criteria.generation, criteria.edition)
+    own = _changed(*(each.model_dump(mode="json", exclude_none=True) for each in (shipped, criteria)))
+    own["limits"] = {
+        name: criteria.limits[name].model_dump(mode="json", exclude_none=True) for name in own.get("limits", ())
+    }
+    return tomlkit.dumps({"extends": criteria.generation} | own | {"limits": own["limits"] | limits})
+
+
+def _changed(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _changed(base[key], value) if isinstance(value, dict) and key in base else value
+        for key, value in own.items()
+        if base.get(key) != value
+    }

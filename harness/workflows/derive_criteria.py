@@ -11,6 +11,7 @@ from harness.model.criteria import Criteria
 from harness.model.errors import InputError
 from harness.model.finding import Basis, Status
 from harness.model.results import Results
+from harness.store import criteria_file
 
 _LIMIT_OF = {
     "scale-out.all-reduce": "scale-out.mixed-all-reduce",
@@ -20,8 +21,8 @@ _LIMIT_OF = {
 _NOT_DERIVED = ("links.bandwidth", "scale-out.unit", "scale-out.site")
 
 
-def from_runs(runs: Sequence[Results], margin_percent: float) -> str:
-    """Each floor goes `margin_percent` under the slowest accepted rack's mean."""
+def from_runs(runs: Sequence[Results], margin_percent: float, base: Criteria | None = None) -> str:
+    """Each floor goes `margin_percent` under the slowest accepted rack's mean. All else is as in `base`."""
     figures: dict[str, list[tuple[Measurement, Results]]] = defaultdict(list)
     for run in runs:
         if (run.generation, run.shape) != (runs[0].generation, runs[0].shape):
@@ -54,7 +55,7 @@ def from_runs(runs: Sequence[Results], margin_percent: float) -> str:
         limits[name] = {"unit": usual.unit, "fail": round(min(levels) * (1 - margin_percent / 100), 1)}
         limits[name] |= {"warn": round(min(levels) * (1 - margin_percent / 200), 1)} if usual.warn is not None else {}
         limits[name] |= {"source": source, "basis": str(Basis.PROVISIONAL if simulated else Basis.DERIVED)}
-    return tomlkit.dumps({"extends": runs[0].generation, "limits": limits})
+    return criteria_file.extending_text(base or criteria_file.shipped_criteria(runs[0].generation), limits)
 
 
 def from_line_rates(base: Criteria, link_gbyte_s: float | None, nic_gbit_s: float | None) -> str:

@@ -3,13 +3,12 @@
 import json
 
 import pytest
-import tomlkit
 
 from harness.engine.planner import Options, make_plan
 from harness.model.errors import InputError
 from harness.store.settings import GENERATIONS, criteria_text, load_criteria, load_site, shipped_criteria
 from tests.support.cli import FIXTURES, rackcheck
-from tests.support.simulation import START, small_criteria
+from tests.support.simulation import START
 from tests.support.sites import write_site, write_small_site
 
 SITE = 'name = "hall"\ngeneration = "gb300"\n\n[[racks]]\nname = "r01"\nnodes = "r01-t[01-18]"\n'
@@ -123,8 +122,7 @@ def test_a_run_under_changed_pins_is_refused(tmp_path):
 
 def test_criteria_are_derived_from_a_reference_run_or_from_line_rates(tmp_path):
     rackcheck("run", "--site", write_small_site(tmp_path, 2, generation="rubin"), "--out", tmp_path / "run")
-    derived = tomlkit.parse(rackcheck("criteria", "--derive", tmp_path / "run").stdout).unwrap()
-    (tmp_path / "derived.toml").write_text(tomlkit.dumps(tomlkit.parse(small_criteria("rubin")).unwrap() | derived))
+    (tmp_path / "derived.toml").write_text(rackcheck("criteria", "--derive", tmp_path / "run").stdout)
     limits = load_criteria(tmp_path / "derived.toml").limits
     assert 93 < limits["scale-up.all-reduce"].fail < 98
     assert 370 < limits["scale-up.host-to-gpu"].fail < 390
