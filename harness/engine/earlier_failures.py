@@ -87,6 +87,7 @@ def _test_needed(failure: Failure) -> str:
 def with_history(item: Diagnosis, failures: Sequence[Failure], run: str) -> Diagnosis:
     """A fault that stays with its slot when the part is replaced is not that part's."""
     before = [each for each in failures if each.key == (item.part, item.code)]
+    before.sort(key=lambda each: (each.seen, -len(each.runs)))
     runs = dict.fromkeys(name for each in before for name in each.runs if name != run)
     if not runs or item.status.good:
         return item

@@ -11,7 +11,7 @@ from harness.engine.diagnosis import diagnose
 from harness.engine.normalize import normalize
 from harness.model.artifacts import Artifact, Measurement, Untested
 from harness.model.errors import InputError
-from harness.model.finding import Finding, Phase, Status
+from harness.model.finding import Finding, Phase, Status, host_of, is_within
 from harness.model.place import Place
 from harness.model.plan import Domain, Plan
 from harness.model.step import Step
@@ -227,7 +227,7 @@ class Evaluator:
             return where not in measured and redone.isdisjoint(spanned) and not plan.reaches_outside(where)
 
         findings = []
-        for finding in parent.findings:
+        for finding in (each for each in parent.findings if not self._was_of_a_repaired_nic(each)):
             racks = tuple(rack for rack in finding.racks or () if rack in mine - redone)
             if racks or (not finding.racks and holds(finding.where)):
                 findings.append(
@@ -246,3 +246,16 @@ class Evaluator:
             if not (isinstance(item, Measurement) and item.where in measured)
         ]
         return CheckResult(check.name, domain, tuple(findings), tuple(artifacts))
+
+    def _was_of_a_repaired_nic(self, finding: Finding) -> bool:
+        """A NIC that was known to be bad only warned in the soak. Once it passes, that warning is history."""
+        if finding.phase is not Phase.SOAK or finding.status is not Status.WARN or Place.of(finding.where).nic is None:
+            return False
+
+        def is_bad(findings: Iterable[Finding]) -> bool:
+            return any(
+                f.status not in (Status.PASS, Status.WARN) and is_within(f.part or "", finding.where) for f in findings
+            )
+
+        before = (f for result in self._carried.values() for f in result.findings)
+        return is_bad(before) and not is_bad(self.run.found(self.run.plan.domain_of[host_of(finding.where)]))

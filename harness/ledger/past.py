@@ -14,10 +14,16 @@ _CHANGES_NAMED = 3
 
 def earlier_failures(failures: Iterable[Failure], waivers: Sequence[Waiver]) -> tuple[EarlierFailure, ...]:
     """One line for each punch-list item, however many checks found it. Oldest first."""
-    groups: dict[tuple[str, str, str], list[Failure]] = defaultdict(list)
-    for failure in failures:
-        groups[*failure.key, failure.runs[0]].append(failure)
-    return tuple(sorted((_line(group, waivers) for group in groups.values()), key=lambda each: (each.seen, each.part)))
+    by_item: dict[tuple[str, str], list[list[Failure]]] = defaultdict(list)
+    # Checks that found one fault can have begun to in different runs.
+    for failure in sorted(failures, key=lambda each: -len(each.runs)):
+        own = by_item[failure.key]
+        if same := next((group for group in own if not set(group[0].runs).isdisjoint(failure.runs)), None):
+            same.append(failure)
+        else:
+            own.append([failure])
+    lines = (_line(group, waivers) for own in by_item.values() for group in own)
+    return tuple(sorted(lines, key=lambda each: (each.seen, each.part)))
 
 
 def _line(group: list[Failure], waivers: Sequence[Waiver]) -> EarlierFailure:

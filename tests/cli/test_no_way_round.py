@@ -253,3 +253,13 @@ def test_a_dry_run_says_what_is_owed_and_touches_nothing(signed):
     retest = results_of(signed.now().retest(signed.runs / "run-001", "--repair", "r01-t01=tray"))
     assert retest["retest"]["redone"]["r02"] == ["links", "scale-out"]
     assert not findings_of(retest, check="soak.load", where="r01")[0]["carried"]
+
+
+def test_one_fault_is_one_earlier_failure_and_leaves_no_warning_once_it_is_repaired(tmp_path):
+    life = SiteLife(tmp_path, 1).now("nic-ber:r01-t02/nic1")
+    first = life.run("--profile", "bringup", "--phase", "links", code=1)
+    life.run("--profile", "quick", code=1)
+    rejected = life.run(code=1)
+    assert f"first in {results_of(first)['run']}" in results_of(rejected)["diagnoses"][0]["history"]
+    fixed = life.now().retest(rejected)
+    assert (len(earlier(fixed)), results_of(fixed)["diagnoses"]) == (1, [])
