@@ -25,6 +25,7 @@ class Tracker:
         """A fault among `earlier`, those of the last visit, keeps its time if it is found again."""
         self._plan, self._records, self._now = contents.plan, contents.evidence.records, now
         self._first_seen = {fault.key: fault.seen for fault in earlier}
+        self._earlier = list(earlier)
         self._lock = Lock()
         self._running: dict[str, tuple[Step, datetime]] = {}
         self._settled: set[tuple[str, str | None]] = set()
@@ -52,6 +53,16 @@ class Tracker:
         plan, now = self._plan, self._now()
         with self._lock:
             running, settled, faults = list(self._running.values()), set(self._settled), list(self._faults.values())
+        # A resume goes through the checks again. Until it reaches one, the last visit's faults of it stand.
+        known = {fault.key for fault in faults}
+        faults += [
+            fault
+            for fault in self._earlier
+            if fault.key not in known
+            if settled.isdisjoint(
+                (fault.check, name) for name in (None, *(plan.domain_of[rack].name for rack in fault.racks))
+            )
+        ]
         doing = {
             plan.domain_of[host].name: step.purpose
             for step, _ in running
@@ -64,7 +75,10 @@ class Tracker:
         def of(domain: Domain) -> RackProgress:
             name, soaked = domain.name, max(soaked_s.get(tray, 0) for tray in domain.trays) / 3600
             if times is None:
-                return RackProgress(name, doing.get(name, "waiting"), None, counts[name], round(soaked, 2))
+                due = (plan.scope.owed.soak_hours.get(name) or plan.soak_hours) if soaked else 0
+                return RackProgress(
+                    name, doing.get(name, "waiting"), None, counts[name], round(min(soaked, due), 2), due
+                )
             ahead = {check for check in plan.scope.checks if settled.isdisjoint(((check, name), (check, None)))}
             due, left = times.soak_hours[name], sum(s for check, s in times.seconds[name].items() if check in ahead)
             hours = left / 3600 + (max(due - soaked, 0) * times.soak_stretch if SOAK in ahead else 0)
