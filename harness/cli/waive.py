@@ -24,6 +24,7 @@ def waive(
 ) -> None:
     """Accept a failure as it is. Its measured value stays in view."""
     from harness.cli import terminal
+    from harness.report.markup import count
     from harness.store.run_folder import RunFolder
     from harness.workflows import waive as waiving
     from harness.workflows.sites import load_plugins
@@ -34,8 +35,10 @@ def waive(
         waiver = waiving.waive(folder, part, check, reason, approver, expires.date(), output_read)
         results, work_left = waiving.conclude(folder, observer)
     terminal.conclude(folder, results)
-    terminal.say(f"Waived until {waiver.expires}: {len(waiver.covers)} findings of {part}.")
+    terminal.say(f"Waived until {waiver.expires}: {count(len(waiver.covers), 'finding')} of {part}.")
     if waiver.missing:
         terminal.say("The rack is loaded without that tray for as long as it is missing.")
+    if any(f.status == "waived" and f.unit == "errors" and waiver.excuses(f) for f in results.findings):
+        terminal.say("It covers the errors counted so far. If a further test counts more, the part fails again.")
     if work_left:
         terminal.say(f"Tests that were held back can now run: rackcheck resume {run}")

@@ -98,6 +98,9 @@ class SiteStatus:
     lost_runs: tuple[LostRun, ...] = ()
     required_roles: tuple[str, ...] = ()
     not_examined: tuple[NotExamined, ...] = ()
+    soak_hours: float = 0
+    """Of a new rack at this site."""
+    criteria_soak_hours: float = 0
 
 
 @dataclass(frozen=True)

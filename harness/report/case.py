@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from harness.model.artifacts import Asset, Counts
-from harness.model.finding import Diagnosis, host_of, is_within
+from harness.model.finding import Diagnosis, host_of, is_within, phase_of
 from harness.model.results import Results
 from harness.report import cards
 from harness.report.markup import when
+
+_STEPS_NAMED = 8
 
 
 def _overlaps(where: str, part: str) -> bool:
@@ -28,10 +30,13 @@ def symptoms(results: Results, items: Sequence[Diagnosis]) -> Iterator[str]:
             f"{item.part}: {item.cause} ({item.status}, {item.kind}, {item.confidence})",
             f"  {item.detail}",
         )
-        steps = (step for step in results.steps if set(step.evidence) & set(root.evidence))
+        steps = [step for step in results.steps if set(step.evidence) & set(root.evidence)]
+        # A check also rests on readings of earlier phases, such as the trays' names.
+        keys = [step.key for step in [each for each in steps if phase_of(each.purpose) is root.phase] or steps]
+        keys = [*keys[:_STEPS_NAMED], "and more"] if len(keys) > _STEPS_NAMED else keys
         facts = {
             "Seen": f"{when(results.seen_at(root))}, by {root.check}",
-            "Command": next((f"see commands.txt, {step.key}" for step in steps), ""),
+            "Command": f"see commands.txt, {', '.join(keys)}" if keys else "",
             "Position": cards.place(item),
             "Far end": item.far_end,
             "History": item.history,
@@ -66,4 +71,4 @@ def counters(results: Results, part: str, hosts: set[str]) -> Iterator[str]:
 
 def earlier_failures(results: Results, part: str) -> list[str]:
     own = (each for each in results.earlier_failures if _overlaps(each.part, part) or part in each.racks)
-    return [f"  {when(each.seen)}  {each.part}: {each.cause}; {each.since}" for each in own]
+    return [f"  In the run of {when(each.seen)}, {each.part}: {each.cause}; {each.since}" for each in own]

@@ -131,6 +131,8 @@ def status_from(ledger: Ledger, read: ResultsOf, lost: Sequence[LostRun] = ()) -
         lost_runs=tuple(lost),
         required_roles=site.signoff.roles,
         not_examined=coverage.of_site(accepted, criteria.edition),
+        soak_hours=ledger.policy.soak_hours,
+        criteria_soak_hours=criteria.method.soak_hours,
     )
 
 
@@ -208,6 +210,7 @@ def _unsigned(racks: Sequence[RackStatus], fabrics: Sequence[RackStatus]) -> Ite
     yield from (f"{hosts.fold(names)}: {said}" for said, names in behind.items())
     for each in fabrics:
         if each.name == FABRIC and each.stage is not Stage.SIGNED:
-            yield f"the fabric of the whole site: {words(each)}"
+            waits = each.stage is Stage.INCOMPLETE and not each.lapsed
+            yield f"the fabric of the whole site: {words(each)}" + "; it needs a run in which every rack passes" * waits
         elif each.stage in (Stage.REJECTED, Stage.INCOMPLETE):
             yield f"the fabric of {each.name}: {each.stage}"

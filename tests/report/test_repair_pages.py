@@ -79,7 +79,7 @@ def test_a_work_order_has_one_place_the_far_end_the_cables_and_the_retest(tab, h
     assert "mlx5_0\nfrom leaf-r02-1 port 1\nto leaf-r02-0 port 1" in cables
     for card in found.values():
         assert card.locator("dd").last.inner_text().startswith("rackcheck retest ")
-        assert "busy for about" in card.inner_text()
+        assert "busy for about" in card.inner_text() and "It also loads r01" in card.inner_text()
         assert tab.viewport_size["width"] > 390 or 800 < card.bounding_box()["height"] <= 844
 
 
@@ -196,6 +196,13 @@ def test_the_index_the_status_and_the_reports_lead_to_each_other(tab, home):
     assert "All runs" not in visit(tab, home / "certificate/report.html").inner_text("body")
 
 
+@pytest.mark.parametrize("path", ["runs/first/progress.html", "runs/status.html", "certificate/report.html"])
+def test_no_cell_of_a_table_of_racks_or_faults_is_out_of_view(tab, home, path):
+    cells = visit(tab, home / path).locator("table.stack td").all()
+    assert max(box["x"] + box["width"] for box in (cell.bounding_box() for cell in cells)) <= tab.viewport_size["width"]
+    assert ("A short soak" in tab.inner_text("main")) == ("progress" not in path)
+
+
 def summary_of(home, run, part, *flags):
     rackcheck("report", home / "runs" / run, "--bundle", part, *flags, "--out", home / "case.tar.gz")
     with tarfile.open(home / "case.tar.gz") as archive:
@@ -205,7 +212,7 @@ def summary_of(home, run, part, *flags):
 
 def test_a_case_has_the_transceiver_the_counters_and_the_parts_history(home):
     optic = summary_of(home, "first", "r01-t02/nic1", "--site", home / "site.toml")
-    for words in ("transceiver: serial S", " before, ", "Far end: leaf-r01-1", "Rail has bit errors;"):
+    for words in ("transceiver: serial S", " before, ", "Far end: leaf-r01-1", "Rail has bit errors;", "r01/mlxlink.1"):
         assert words in optic
     assert (
         "last known serial"
