@@ -63,7 +63,7 @@ def measure(*argv):
     """CPU seconds, which other work on the machine disturbs least, and peak megabytes."""
     said = subprocess.run([sys.executable, "-S", "-c", METER, *map(str, argv)], stdout=subprocess.PIPE, check=True)
     code, seconds, megabytes = map(float, said.stdout.split())
-    assert code in (0, 1), argv
+    assert code in (0, 1, 3), argv
     return seconds, megabytes
 
 
@@ -138,7 +138,7 @@ def score(folder):
         )
         steps = [record.step for record in sorted(RunFolder(run).records(), key=lambda record: record.started)]
         print(
-            f"{racks} racks: {planned} rounds planned and "
+            f"{racks} racks, {RunFolder(run).results().verdict}: {planned} rounds planned and "
             f"{rounds([s for s in steps if not s.purpose.startswith('soak')])} run before the soak",
             flush=True,
         )
@@ -166,7 +166,7 @@ def soak(folder):
 
 
 def long_soak(folder):
-    """128 racks for 72 hours. It takes a quarter of an hour, so it runs only when named."""
+    """128 racks for 72 hours. It takes half an hour, so it runs only when named."""
     site, run = folder / "long-soak.toml", folder / "long-soak"
     site.write_text(simulated_site(128).replace("[simulator]", "[simulator]\nsoak_hours = 72"))
     seconds, megabytes = measure(RACKCHECK, "run", "--site", site, "--out", run)

@@ -143,7 +143,9 @@ def _table(
         seconds = (latency_s + printed * per_byte_s) * (_DIP if dips and size in _DIP_SIZES else 1) * slower
         algbw = printed / seconds / 1e9
         wrong = 96 if corrupts and size == _CORRUPT_SIZE else 0
-        jitter = [math.exp(draw.gauss(0, sigma)) if size < _NOISY_UNDER else 1 for _ in range(2)]
+        # Noise can save a row its latency, and cannot make it faster than the wire.
+        least = printed * per_byte_s / seconds
+        jitter = [max(math.exp(draw.gauss(0, sigma)), least) if size < _NOISY_UNDER else 1 for _ in range(2)]
         halves = [
             f"  {_cell(seconds * each * 1e6, 7)}  {_cell(algbw / each, 6)}  {_cell(algbw * factor / each, 6)}  "
             for each in jitter
