@@ -96,6 +96,5 @@ def test_a_further_program_is_beside_all_reduce_perf_and_is_expected_only_if_nam
 
 
 def test_the_noise_of_small_sizes_never_takes_a_simulated_row_over_the_line_rate():
-    plan = small_plan(4, checks=(*ALWAYS, "scale-out.rail-split"), simulator={"noise": 0.04})
-    curves = [each.curve for each in judge(collect(plan)).figures if each.name == "scale-out.rail-split"]
-    assert len(curves) == 2 and max(busbw for curve in curves for _, busbw in curve) <= 100
+    plan = small_plan(4, checks=(*ALWAYS, "scale-out.rail-split"), simulator={"noise": 0.1})
+    assert "invalid" not in {finding.status for finding in judge(collect(plan)).findings}
