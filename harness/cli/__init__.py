@@ -1,5 +1,6 @@
 """The `rackcheck` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
+import atexit
 import errno
 import gc
 import os
@@ -57,8 +58,9 @@ def _options(
 
 
 def main() -> None:
-    # A run's millions of small objects hold no cycles, and at the usual threshold they are searched for them all along.
-    gc.set_threshold(100_000)
+    # A run's millions of small objects hold no cycles, yet would be searched for them all along, and at the exit.
+    gc.set_threshold(100_000, 100)
+    atexit.register(gc.freeze)
     streams.prepare()
     try:
         app()

@@ -299,27 +299,20 @@ def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Unt
 def _steps(plan: Plan, records: Sequence[Record], offsets: Mapping[int, float]) -> Iterator[StepResult]:
     """A soak gives the same long command lines hundreds of times, so its later steps name the first."""
     first: dict[str, str] = {}
+    rack_of = {host: rack.name for host, rack in plan.site.rack_of.items()}
     for record in records:
-        step = _step(plan, record, offsets.get(record.visit, 0))
-        same = first.setdefault(step.launched, step.key) if step.purpose == "soak.load" else step.key
-        yield step if same == step.key else replace(step, launched=f"# as {same}")
-
-
-def _step(plan: Plan, record: Record, offset_s: float) -> StepResult:
-    endings = {
-        f"exit {end.code}" if end.ending is ExitReason.EXITED else str(end.ending) for end in record.exits.values()
-    }
-    named = [host for host in record.step.hosts if host]
-    racks = tuple(dict.fromkeys(plan.site.rack_of[host].name for host in named if host in plan.site.rack_of))
-    return StepResult(
-        record.step.key,
-        record.step.purpose,
-        hosts.fold(named),
-        racks,
-        record.launched,
-        record.started,
-        round(record.seconds, 1),
-        ", ".join(sorted(endings)),
-        record.files,
-        offset_s,
-    )
+        step, named = record.step, tuple(filter(None, record.step.hosts))
+        same = first.setdefault(record.launched, step.key) if step.purpose == "soak.load" else step.key
+        endings = {(end.ending, end.code) for end in record.exits.values()}
+        yield StepResult(
+            step.key,
+            step.purpose,
+            hosts.fold(named),
+            tuple(dict.fromkeys(rack_of[host] for host in named if host in rack_of)),
+            record.launched if same == step.key else f"# as {same}",
+            record.started,
+            round(record.seconds, 1),
+            ", ".join(sorted({f"exit {code}" if how is ExitReason.EXITED else str(how) for how, code in endings})),
+            record.files,
+            offsets.get(record.visit, 0),
+        )

@@ -19,6 +19,8 @@ from harness.model.finding import Phase, phase_of
 from harness.sdk.check import Check
 
 WORTH_A_FORK_BYTES = 2**25
+_SPARE_WORKERS = 2
+"""With more workers than cores, the last parts end together, and no core idles while one of them finishes."""
 _BEFORE_FORKING = (Phase.PREFLIGHT, Phase.INVENTORY)
 """They are quick, and tell the checks after them which trays the run holds."""
 _Part = tuple[bool, str]
@@ -46,7 +48,8 @@ def read_ahead(tell: Callable[[float], None], evaluator: Evaluator) -> Iterator[
         # Where the machine allows no more processes, the evaluator reads the rest itself.
         with suppress(OSError, BrokenExecutor):
             if to_fork:
-                to_fork, pool = False, stack.enter_context(_workers(evaluator, min(len(sizes), cores())))
+                to_fork = False
+                pool = stack.enter_context(_workers(evaluator, min(len(sizes), cores() + _SPARE_WORKERS)))
                 futures.update({part: pool.submit(_read, part) for part in sorted(sizes, key=lambda part: part[0])})
             for part in [part for part in sizes if part[0] <= (check.phase is Phase.SOAK)]:
                 for key, (value, records) in futures.pop(part).result().items() if part in futures else ():

@@ -34,6 +34,8 @@ _INPUTS = (
     attachments.LIST,
     "parent",
 )
+_GZIP_FRAMING = 16 + zlib.MAX_WBITS
+_ROOM_FOR_FRAMING = 4096
 
 
 @dataclass(frozen=True)
@@ -198,15 +200,18 @@ class RunFolder:
     def _whole(self, record: Record, name: str) -> str:
         if not (due := record.sizes[name == "err"]):
             return ""
+        # In one call, which takes half the time that GzipFile does.
+        inflate = zlib.decompressobj(_GZIP_FRAMING)
         with self._opened(record, name) as file:
-            if len(content := file.read(due + 1)) != due:
+            content = inflate.decompress(file.read(2 * due + _ROOM_FOR_FRAMING), due + 1)
+            if len(content) != due or not inflate.eof or inflate.unused_data:
                 raise EOFError
         return content.decode(errors="replace")
 
     def pieces(self, record: Record) -> Iterator[str]:
         if not (due := record.sizes[0]):
             return
-        with self._opened(record, "out") as file:
+        with self._opened(record, "out") as packed, gzip.GzipFile(fileobj=packed) as file:
             while due >= 0 and (piece := file.read(4 * files.MAX_LINE) + file.readline(files.MAX_LINE)):
                 due -= len(piece)
                 yield piece.decode(errors="replace")
@@ -214,10 +219,10 @@ class RunFolder:
                 raise EOFError
 
     @contextmanager
-    def _opened(self, record: Record, name: str) -> Iterator[gzip.GzipFile]:
+    def _opened(self, record: Record, name: str) -> Iterator[IO[bytes]]:
         path = f"evidence/{record.step.key}.{name}.gz"
         try:
-            with gzip.GzipFile(f"{self.path}/{path}") as file:
+            with Path(f"{self.path}/{path}").open("rb") as file:
                 yield file
         except (OSError, EOFError, zlib.error) as error:
             raise OSError(f"{path} is missing, or is not what was collected") from error

@@ -1,9 +1,10 @@
 """The soak's compute and memory burn, and the samples taken while it runs."""
 
-import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+
+from pydantic_core import from_json
 
 from harness.model.site import Site
 from harness.tools.json_text import first_object, table
@@ -35,8 +36,7 @@ smi=$1; shift; samples=$(mktemp) || exit 1;
 """
 _SAMPLE = re.compile(r"^rackcheck-sample (\d{1,3}),([^,\n]*),([^,\n]*),([^,\n]*),([^,\n]*),([^,\n]*)$", re.M)
 _TAG, _CALM = "rackcheck-sample ", ", Not Active" * len(SLOWDOWNS) + "\n"
-_CALM_SAMPLES = re.compile(rf"(?:{_TAG}[0-9], [1-9][0-9]{{0,2}}+, [1-9][0-9]{{0,4}}+\.[0-9][0-9]{_CALM})+")
-_NOT_NUMBERS = f"{_TAG}Not Active".encode()
+_NUMBERS = re.compile(r"(?:[0-9], [1-9][0-9]{0,2}+, [1-9][0-9]{0,4}+\.[0-9][0-9]\|)+")
 
 
 def argv(site: Site) -> tuple[str, ...]:
@@ -157,10 +157,13 @@ def _samples(text: str) -> tuple[dict[int, GpuUnderLoad], tuple[int, ...]]:
 def _calm_samples(text: str) -> dict[int, GpuUnderLoad] | None:
     """The same, read by columns, if every GPU was read each time and none slowed. A soak has millions of such lines."""
     start = 0 if text.startswith(_TAG) else text.find(f"\n{_TAG}") + 1
-    if not _CALM_SAMPLES.fullmatch(text, start):
+    if not text.startswith(_TAG, start) or text.find("|", start) >= 0:
         return None
-    # What is left of each line is three numbers, and JSON's parser is the quickest to read them.
-    cells = json.loads(b"[%b]" % text[start:].encode().translate(None, _NOT_NUMBERS).replace(b",,,\n", b",")[:-1])
+    # What is left of each line is three numbers, and a JSON parser is the quickest to read them.
+    numbers = (text[start + len(_TAG) :] + _TAG).replace(_CALM + _TAG, "|")
+    if not _NUMBERS.fullmatch(numbers):
+        return None
+    cells = from_json(f"[{numbers[:-1].replace('|', ',')}]")
     indexes = cells[::3]
     count = max(indexes) + 1
     if indexes != list(range(count)) * (len(indexes) // count):

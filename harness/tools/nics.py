@@ -79,8 +79,9 @@ class Nics:
     problems: Problems = ()
 
 
+@lru_cache(maxsize=64)
 def parse(text: str) -> Nics:
-    """Reads `0000:03:00.0/infiniband/mlx5_0/ports/1/state:4: ACTIVE`."""
+    """Reads `0000:03:00.0/infiniband/mlx5_0/ports/1/state:4: ACTIVE`. A healthy tray's listing never changes."""
     if not text.rstrip().endswith("end"):
         return Nics(problems=unrecognised(text, "a whole listing of the NICs in sysfs"))
     files: dict[str, dict[str, str]] = {}

@@ -36,7 +36,7 @@ _COLUMNS = re.compile(r"BW average\[(Gb|MB|MiB)/sec\]")
 _TITLE = re.compile(r" BW Test.*")
 _DEVICE = re.compile(r"Device\s+: (\S+)")
 _DUAL_PORT = re.compile(r"Dual-port\s+: ON")
-_ROW = re.compile(r"^[ \t]*(\d{1,12})[ \t]+\d+[ \t]+[\d.]+[ \t]+(\d{1,12}(?:\.\d+)?)[ \t]+[\d.]+", re.M)
+_ROW = re.compile(r"\n[ \t]*(\d{1,12})[ \t]+\d+[ \t]+[\d.]+[ \t]+(\d{1,12}(?:\.\d+)?)[ \t]+[\d.]+")
 # Other lines that say `Failed` are warnings, and the run goes on.
 _FATAL = re.compile(
     r"Failed (?:status|to (?:complete|create|exchange|modify|connect|init|allocate))"

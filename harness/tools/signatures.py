@@ -6,6 +6,7 @@ healthy runs print some of these lines too.
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from harness.tools.text import PREFIX, Code, Problem, Problems, without_margin
 
@@ -191,7 +192,13 @@ class Failure:
 
 def is_error(line: str) -> bool:
     """Whether the line can help to explain a failure."""
-    return len(line) <= MAX_LINE and bool(_ANY.search(line) or _FIRST_TO_FAIL.search(line))
+    return len(line) <= MAX_LINE and _has_signature(line)
+
+
+@lru_cache(maxsize=1024)
+def _has_signature(line: str) -> bool:
+    """The search is slow, and every launch prints the same headings."""
+    return bool(_ANY.search(line) or _FIRST_TO_FAIL.search(line))
 
 
 def explain(text: str) -> Failure | None:

@@ -45,7 +45,9 @@ def clean(text: str) -> str:
     """Text without colour codes, carriage returns or the no-break spaces of a web page."""
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    return text.replace("\r", "").replace("\xa0", " ")
+    if "\r" in text:
+        text = text.replace("\r", "")
+    return text.replace("\xa0", " ")
 
 
 def without_margin(text: str) -> str:

@@ -18,6 +18,7 @@ from pathlib import Path
 from harness import __version__
 from harness.checks.common.collective import Launch
 from harness.checks.common.counters import Snapshot
+from harness.checks.scale_up.single_tray import TrayLaunch
 from harness.checks.soak.burn import Burned
 from harness.checks.soak.watch import Glance
 from harness.engine.judge import Contents
@@ -26,13 +27,14 @@ from harness.model.place import Place
 from harness.model.step import StepRef
 from harness.store import files
 from harness.store.run_folder import RunFolder
+from harness.tools.gpu_query import Gpu
 
 FILE = "readings.cache.gz"
 WORTH_KEEPING_BYTES = 32 * 2**20
 _RESTS_ON = ("site.toml", "criteria.toml", "plan.json", "earlier.json", "visits.json")
 
 
-_FORMAT = 2
+_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class _Line:
     faults: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
     glances: dict[str, Glance] = field(default_factory=dict)
     counters: dict[str, _Counters] = field(default_factory=dict)
+    tray_launches: dict[str, dict[str, TrayLaunch]] = field(default_factory=dict)
+    gpus: dict[str, dict[str, Gpu]] = field(default_factory=dict)
     records: dict[str, list[str]] = field(default_factory=dict)
     """The keys of those that each rests on."""
 
@@ -71,13 +75,18 @@ class _Line:
         elif isinstance(value, Snapshot):
             counts = {tray: list(own.items()) for tray, own in value.counts.items()}
             self.counters[name], self.records[name] = _Counters(counts, value.gaps, value.rates), records
+        elif isinstance(value, dict) and all(isinstance(each, Gpu) for each in value.values()):
+            self.gpus[name], self.records[name] = value, records
+        elif isinstance(value, dict) and all(isinstance(each, TrayLaunch) for each in value.values()):
+            self.tray_launches[name] = value
 
     def values(self) -> dict[str, object]:
         snapshots = {
             name: Snapshot({tray: dict(own) for tray, own in each.counts.items()}, each.gaps, each.rates)
             for name, each in self.counters.items()
         }
-        return {**self.launches, **self.burns, **self.faults, **self.glances, **snapshots}
+        of_loads = {**self.launches, **self.tray_launches, **self.burns, **self.faults}
+        return {**of_loads, **self.glances, **self.gpus, **snapshots}
 
 
 def keep(folder: RunFolder, contents: Contents) -> None:

@@ -1,6 +1,7 @@
 """Waiving, signing and verifying take short cuts. None may change a result."""
 
 import gzip
+import re
 import shutil
 
 import pytest
@@ -35,11 +36,12 @@ def run(original, tmp_path):
 
 @pytest.fixture
 def steps_read(monkeypatch):
-    """The load steps, and the readings of counters after a load, whose output this process has opened."""
+    """The load steps, and the large readings on either side of the soak, whose output this process has opened."""
     read, outputs = [], RunFolder.outputs
 
     def noting(folder, record):
-        read.extend([record.step.id] * (record.step.via.is_load or "nvlink-errors-after-soak" in record.step.id))
+        is_large = re.search("(nvlink-errors|gpu-query)-(before|after)-soak", record.step.id)
+        read.extend([record.step.id] * bool(record.step.via.is_load or is_large))
         return outputs(folder, record)
 
     monkeypatch.setattr(RunFolder, "outputs", noting)
@@ -59,7 +61,7 @@ def test_waivers_that_open_gates_give_the_results_of_judging_without_reading_the
     before = results_of(run)["findings"]
     for part in (GATING, IN_THE_SOAK):
         assert "can now run" in waive(run, part).stdout
-        assert not [step for step in steps_read if "/soak-1-" in step or "-after-soak" in step]
+        assert not [step for step in steps_read if "/soak-1-" in step or "/tray-" in step or "-soak" in step]
         assert_as_judged_afresh(run)
         assert [step for step in steps_read if "/soak-1-" in step]
         steps_read.clear()

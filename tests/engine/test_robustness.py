@@ -105,6 +105,25 @@ def test_cutting_any_evidence_file_never_turns_a_bad_run_good(stored, tmp_path):
         path.write_bytes(whole)
 
 
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        pytest.param(lambda packed: packed[:-4], id="cut in its trailer"),
+        pytest.param(lambda packed: packed[:-8] + bytes(4) + packed[-4:], id="another checksum"),
+        pytest.param(lambda packed: packed + gzip.compress(b"r01-t01: more\n"), id="added to"),
+        pytest.param(lambda packed: gzip.compress(gzip.decompress(packed) + b"\n"), id="longer"),
+        pytest.param(gzip.decompress, id="unpacked"),
+    ],
+)
+def test_output_that_is_not_what_was_stored_counts_as_damaged(stored, tmp_path, spoil):
+    folder = RunFolder(shutil.copytree(stored, tmp_path / "copy"))
+    [record] = (each for each in folder.records() if each.step.key == "r01/gpu-query.1")
+    path = folder.path / "evidence/r01/gpu-query.1.out.gz"
+    assert {each.exit.ending for each in folder.outputs(record).values()} == {"exited"}
+    path.write_bytes(spoil(path.read_bytes()))
+    assert {each.exit.ending for each in folder.outputs(record).values()} == {"damaged"}
+
+
 def test_results_are_a_function_of_the_folder_alone_which_zcat_can_read(stored, tmp_path):
     moved = shutil.copytree(stored, tmp_path / "moved")
     (stored.parent / "small.toml").unlink()

@@ -23,9 +23,11 @@ def _usual_buses(run: Context, queries: dict[str, GpuQuery]) -> tuple[str, ...]:
 
 def gpus_of(run: Context, domain: Domain, label: str = "") -> dict[str, Gpu]:
     """The GPUs by place. A missing one leaves no gap in the indexes, so a short tray goes by its peers' buses."""
-    return run.remember(
-        ("gpus", domain.name, label), lambda: _numbered(run, read(run, GPU_QUERY, domain, label).values)
-    )
+
+    def gpus() -> dict[str, Gpu]:
+        return _numbered(run, read(run, GPU_QUERY, domain, label).values)
+
+    return run.condense(f"{domain.name}/gpus{label}", gpus) if label else run.remember(("gpus", domain.name), gpus)
 
 
 def _numbered(run: Context, queries: dict[str, GpuQuery]) -> dict[str, Gpu]:

@@ -1,6 +1,6 @@
 """Bandwidth inside each tray. It needs no MPI and no whole domain, so it also serves bring-up and idle trays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean, median
@@ -47,33 +47,39 @@ class TrayResults:
 
 
 @dataclass(frozen=True, slots=True)
-class _Launch:
-    """What one step gave on one tray."""
+class TrayLaunch:
+    """What one step gave on one tray. Tables and faults are by check: one launch of nvbandwidth serves three."""
 
-    results: Mapping[str, Copies | Launch | Finding]
-    """By check: one launch of nvbandwidth serves three."""
     goes_on: bool
-    """Whether the tray takes part in the next launch, which must not depend on any one of them."""
+    """Whether the tray takes part in the next launch, which must not depend on any one check."""
+    faults: dict[str, Finding]
+    tables: dict[str, Copies] = field(default_factory=dict)
+    all_reduce: Launch | None = None
+
+    def result(self, check: str) -> Copies | Launch | Finding:
+        return self.faults.get(check) or self.all_reduce or self.tables[check]
 
 
-def _copies_in(run: Context, record: Record) -> dict[str, _Launch]:
-    return {
-        tray: _Launch(
-            {name: copies.table_of(run, parsed, testcase, (tray,), tray) for name, testcase in TESTCASES.items()},
+def _copies_in(run: Context, record: Record) -> dict[str, TrayLaunch]:
+    launches = {}
+    for tray, parsed in copies.outputs_in(run, record).items():
+        results = {name: copies.table_of(run, parsed, testcase, (tray,), tray) for name, testcase in TESTCASES.items()}
+        launches[tray] = TrayLaunch(
             goes_on=not copies.fault_in(parsed, tray),
+            faults={name: each for name, each in results.items() if isinstance(each, Finding)},
+            tables={name: each for name, each in results.items() if isinstance(each, Copies)},
         )
-        for tray, parsed in copies.outputs_in(run, record).items()
-    }
+    return launches
 
 
-def _all_reduces_in(run: Context, record: Record) -> dict[str, _Launch]:
+def _all_reduces_in(run: Context, record: Record) -> dict[str, TrayLaunch]:
     launches = {}
     for tray, parsed in collective.logs_in(run, record).items():
         measured = collective.assess_step(run, parsed, ALL_REDUCE, (tray,))
         fault = collective.judge(Series(ALL_REDUCE, (tray,), (measured,)), tray, None) if measured.fault else None
         if fault and parsed.exit.ending is ExitReason.NOT_STARTED and not run.plan.uses_slurm:
             fault = replace(fault, cause="unreachable")
-        launches[tray] = _Launch({_ALL_REDUCE_CHECK: fault or measured}, goes_on=not fault)
+        launches[tray] = TrayLaunch(not fault, {_ALL_REDUCE_CHECK: fault} if fault else {}, all_reduce=measured)
     return launches
 
 
@@ -93,7 +99,7 @@ def measure(run: Context, domain: Domain, name: str, trays: tuple[str, ...], lab
         record = run.need(f"{domain.name}/{step}{label}-{number}", StepKind.LOAD, going_on, command)
         launches = run.assess(record, partial(launches_in, run, record)) if record else {}
         for tray in tuple(results.launches):
-            result = launches[tray].results[name] if record else run.skipped(tray)
+            result = launches[tray].result(name) if record else run.skipped(tray)
             if isinstance(result, Finding):
                 results.faults.append(result)
                 del results.launches[tray]
