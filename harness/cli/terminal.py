@@ -25,12 +25,11 @@ from harness.model.step import Step
 from harness.report import summary
 from harness.store import files
 from harness.store.run_folder import RunFolder
-from harness.workflows.launchers import Access
 from harness.workflows.observer import CheckResult, Observer, Progress
-from harness.workflows.visit import Concluded, Controls
 
 if TYPE_CHECKING:
     from harness.workflows.retest import Forecast
+    from harness.workflows.visit import Concluded, Controls
 
 _LINES_PER_CHECK = 3
 
@@ -96,11 +95,14 @@ def controls(
     drain: bool = False,
     as_json: bool = False,
     detached: bool = False,
-) -> Iterator[Controls]:
+) -> Iterator["Controls"]:
     """For a workflow run from a shell.
 
     Ctrl-C, SIGTERM or a closed terminal stops it, and the report is still written.
     """
+    from harness.workflows.launchers import Access
+    from harness.workflows.visit import Controls
+
     password = getpass.getpass("Password of the switch trays: ") if ask_switch_password else None
     leave = detach.fork(as_json) if detached else None
     stop = Event()
@@ -118,7 +120,7 @@ def controls(
             signal.signal(number, handler)
 
 
-def finish(done: Concluded, controls: Controls, as_json: bool = False) -> int:
+def finish(done: "Concluded", controls: "Controls", as_json: bool = False) -> int:
     """Prints how a visit ended, and gives the exit code."""
     if as_json:
         print(json.dumps({"folder": str(done.folder.path)} | json.loads(files.to_json(done.results, None)), indent=1))

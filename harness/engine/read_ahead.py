@@ -82,9 +82,12 @@ def _unread(evaluator: Evaluator) -> Counter[_Part]:
 @contextmanager
 def _workers(evaluator: Evaluator, count: int) -> Iterator[ProcessPoolExecutor]:
     pool = ProcessPoolExecutor(count, get_context("fork"), _inherit, (evaluator,))
+    # To search the objects that it shares with the others, each process would copy every page of them.
+    gc.freeze()
     try:
         yield pool
     finally:
+        gc.unfreeze()
         pool.shutdown(cancel_futures=True)
 
 
@@ -93,8 +96,6 @@ def _inherit(evaluator: Evaluator) -> None:
     _inherited, plan = evaluator, evaluator.run.plan
     # A worker lacks the findings of the others, and would end a soak over a fault that is already known.
     evaluator.run.plan = replace(plan, scope=replace(plan.scope, keep_going=True))
-    # Collecting the parent's objects would copy every page of them.
-    gc.freeze()
 
 
 def _read(part: _Part) -> _Read:

@@ -82,6 +82,8 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        # A command fills each template once or twice, so compiling is most of its cost.
+        optimized=False,
     )
     environment.filters.update({each.__name__: each for each in (tone, sign, badge, number, when, href, runbook)})
     environment.filters.update(counted=count, fold=hosts.fold, css_text=_css_text)

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import IO
 
@@ -161,7 +162,7 @@ class RunFolder:
 
     def records(self) -> Iterator[Record]:
         """The stored steps. A record that cannot be read is left out, and so counts as not run."""
-        for path in sorted((self.path / "evidence").rglob("*.json")):
+        for path in sorted((self.path / "evidence").rglob("*.json"), key=attrgetter("parts")):
             with suppress(InputError):
                 yield upgrades.record(files.read_json(path, Record))
 

@@ -46,7 +46,7 @@ def record(stored: Record) -> Record:
     exits = {
         host: replace(end, lost=lost)
         for host, end in stored.exits.items()
-        if re.match("Slurm (?:lost|took) |cannot connect to ", end.note) and not end.lost
+        if end.note and not end.lost and re.match("Slurm (?:lost|took) |cannot connect to ", end.note)
         if (lost := tuple(tray for tray in stored.step.hosts if tray in re.split(r"[ ,:]+", end.note)))
     }
     return replace(stored, exits=stored.exits | exits) if exits else stored

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from pydantic_core import from_json
 
@@ -117,13 +118,7 @@ def parse(text: str) -> Burn:
     document = first_object(text)
     diagnostic = table(document, "DCGM Diagnostic") or table(document, "DCGM GPU Diagnostic")
     results = tuple(
-        Result(
-            str(test.get("name")).lower().replace(" ", "_"),
-            _gpu(result),
-            str(result.get("status")).lower(),
-            _warning(result) if "warnings" in result else "",
-            test.get("name") in ("software", "Software") or ("warnings" in result and _could_not_run(result)),
-        )
+        _result(str(test.get("name")), result)
         for category in _tables(diagnostic.get("test_categories"))
         for test in _tables(category.get("tests"))
         for result in _tables(test.get("results"))
@@ -177,6 +172,19 @@ def _calm_samples(text: str) -> dict[int, GpuUnderLoad] | None:
 
 def _tables(value: object) -> list[dict[str, object]]:
     return [item if isinstance(item, dict) else {} for item in value] if isinstance(value, list) else []
+
+
+def _result(test: str, result: dict[str, object]) -> Result:
+    bare = _bare_result(test, _gpu(result), str(result.get("status")))
+    if "warnings" not in result:
+        return bare
+    return replace(bare, message=_warning(result), could_not_run=bare.could_not_run or _could_not_run(result))
+
+
+@lru_cache(maxsize=256)
+def _bare_result(test: str, gpu: int | None, status: str) -> Result:
+    """Every tray gives the same few in every cycle."""
+    return Result(test.lower().replace(" ", "_"), gpu, status.lower(), "", test in ("software", "Software"))
 
 
 def _gpu(result: dict[str, object]) -> int | None:

@@ -161,7 +161,7 @@ def _uncorrectable(gpu: Element, period: str) -> int | None:
 
 
 def _text(element: Element, path: str) -> str:
-    value = (element.findtext(path) or "").strip()
+    value = gpu_settings.text_under(element, *path.split("/"))
     return "" if value in _UNKNOWN else value
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from xml.etree.ElementTree import Element
 
 _QUANTITY = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)(?: W| MHz| bank\(s\)|x)?")
@@ -39,15 +40,17 @@ class GpuSettings:
     banks_without_spares: float | None = None
 
 
+def text_under(parent: Element, *tags: str) -> str:
+    """One tag at a time takes a tenth of the time of a path."""
+    element: Element | None = parent
+    for tag in tags:
+        element = None if element is None else element.find(tag)
+    return "" if element is None else (element.text or "").strip()
+
+
 def parse(gpu: Element) -> GpuSettings:
     """Reads elements like `<current_power_limit>1400.00 W</current_power_limit>`."""
-
-    def text(*tags: str) -> str:
-        # One tag at a time takes a tenth of the time of a path.
-        element: Element | None = gpu
-        for tag in tags:
-            element = None if element is None else element.find(tag)
-        return "" if element is None else (element.text or "").strip()
+    text = partial(text_under, gpu)
 
     def quantity(*tags: str) -> float | None:
         found = _QUANTITY.fullmatch(text(*tags))

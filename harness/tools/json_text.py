@@ -4,11 +4,13 @@ import json
 import re
 from typing import Any
 
+_START, _DECODER = re.compile(r"^[ \t]*\{", re.M), json.JSONDecoder()
+
 
 def first_object(text: str) -> dict[str, Any] | None:
-    start = re.search(r"^[ \t]*\{", text, re.M)
+    start = _START.search(text)
     try:
-        return json.JSONDecoder().raw_decode(text, start.end() - 1)[0] if start else None
+        return _DECODER.raw_decode(text, start.end() - 1)[0] if start else None
     except (ValueError, RecursionError):
         return None
 

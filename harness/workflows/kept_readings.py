@@ -18,6 +18,7 @@ from pathlib import Path
 from harness import __version__
 from harness.checks.common.collective import Launch
 from harness.checks.common.counters import Snapshot
+from harness.checks.scale_up.nvbandwidth import Copies
 from harness.checks.scale_up.single_tray import TrayLaunch
 from harness.checks.soak.burn import Burned
 from harness.checks.soak.watch import Glance
@@ -58,6 +59,7 @@ class _Line:
     faults: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
     glances: dict[str, Glance] = field(default_factory=dict)
     counters: dict[str, _Counters] = field(default_factory=dict)
+    copies: dict[str, Copies] = field(default_factory=dict)
     tray_launches: dict[str, dict[str, TrayLaunch]] = field(default_factory=dict)
     gpus: dict[str, dict[str, Gpu]] = field(default_factory=dict)
     records: dict[str, list[str]] = field(default_factory=dict)
@@ -66,6 +68,8 @@ class _Line:
     def add(self, name: str, value: object, records: list[str]) -> None:
         if isinstance(value, Launch):
             self.launches[name] = value
+        elif isinstance(value, Copies):
+            self.copies[name] = value
         elif isinstance(value, Burned):
             self.burns[name] = value
         elif isinstance(value, tuple) and all(isinstance(each, Finding) for each in value):
@@ -85,7 +89,7 @@ class _Line:
             name: Snapshot({tray: dict(own) for tray, own in each.counts.items()}, each.gaps, each.rates)
             for name, each in self.counters.items()
         }
-        of_loads = {**self.launches, **self.tray_launches, **self.burns, **self.faults}
+        of_loads = {**self.launches, **self.copies, **self.tray_launches, **self.burns, **self.faults}
         return {**of_loads, **self.glances, **self.gpus, **snapshots}
 
 
