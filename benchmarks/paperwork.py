@@ -64,7 +64,9 @@ def main():
     medians = {command: [*map(statistics.median, zip(*own, strict=True))] for command, own in seconds.items()}
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}, medians of {options.repeats}")
     for command, (wall, cpu) in medians.items():
-        print(f"{command}: {wall:.1f} s wall, {wall / medians['zcat'][0]:.1f} times zcat; {cpu:.1f} s CPU")
+        ratios = [ours[0] / zcat[0] for ours, zcat in zip(seconds[command], seconds["zcat"], strict=True)]
+        spread = f"{statistics.median(ratios):.1f} times zcat (from {min(ratios):.1f} to {max(ratios):.1f})"
+        print(f"{command}: {wall:.1f} s wall, {spread}; {cpu:.1f} s CPU")
 
 
 if __name__ == "__main__":
