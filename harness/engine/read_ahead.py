@@ -16,9 +16,11 @@ from multiprocessing import get_context
 from harness.engine.catalogue import BUILT_IN
 from harness.engine.evaluator import Evaluator
 from harness.model.finding import Phase, phase_of
-from harness.sdk.check import Check
+from harness.sdk.check import Check, Needs
 
 WORTH_A_FORK_BYTES = 2**25
+_LARGE_BYTES = 2**20
+"""A check keeps nothing of a smaller reading, so the evaluator would have to read it again."""
 _SPARE_WORKERS = 2
 """With more workers than cores, the last parts end together, and no core idles while one of them finishes."""
 _BEFORE_FORKING = (Phase.PREFLIGHT, Phase.INVENTORY)
@@ -28,6 +30,7 @@ _Part = tuple[bool, str]
 _Read = dict[tuple[str, int], tuple[object, list[str]]]
 """Assessments, each with the keys of its records."""
 _inherited: Evaluator
+_worth_asking: set[str]
 
 
 def cores() -> int:
@@ -92,8 +95,17 @@ def _workers(evaluator: Evaluator, count: int) -> Iterator[ProcessPoolExecutor]:
 
 
 def _inherit(evaluator: Evaluator) -> None:
-    global _inherited
+    global _inherited, _worth_asking
     _inherited, plan = evaluator, evaluator.run.plan
+    records = evaluator.run.evidence.records.values()
+    with_large_output = {record.step.purpose for record in records if sum(record.sizes) >= _LARGE_BYTES}
+    _worth_asking = {
+        check.name
+        for check in evaluator.checks
+        # What a plugin keeps of a step may not survive the way back from a worker.
+        if check.name in BUILT_IN.checks and not check.of_site and check.phase not in _BEFORE_FORKING
+        if check.needs is not Needs.READING or check.name in with_large_output
+    }
     # A worker lacks the findings of the others, and would end a soak over a fault that is already known.
     evaluator.run.plan = replace(plan, scope=replace(plan.scope, keep_going=True))
 
@@ -102,9 +114,7 @@ def _read(part: _Part) -> _Read:
     (is_soak, name), run = part, _inherited.run
     known = set(run.evidence.assessments)
     for check in _inherited.checks:
-        # What a plugin keeps of a step may not survive the way back from a worker.
-        is_due = check.name in BUILT_IN.checks and not check.of_site and check.phase not in _BEFORE_FORKING
-        if is_due and (check.phase is Phase.SOAK) == is_soak:
+        if check.name in _worth_asking and (check.phase is Phase.SOAK) == is_soak:
             _inherited.rehearse(check, run.plan.domain_of[name])
     fresh = run.evidence.assessments.keys() - known
     return {key: (run.evidence.assessments[key][0], list(run.evidence.assessments[key][1])) for key in fresh}

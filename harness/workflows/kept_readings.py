@@ -18,6 +18,7 @@ from pathlib import Path
 from harness import __version__
 from harness.checks.common.collective import Launch
 from harness.checks.common.counters import Snapshot
+from harness.checks.inventory.gpu_state import GpuReading
 from harness.checks.scale_up.nvbandwidth import Copies
 from harness.checks.scale_up.single_tray import TrayLaunch
 from harness.checks.soak.burn import Burned
@@ -28,7 +29,6 @@ from harness.model.place import Place
 from harness.model.step import StepRef
 from harness.store import files
 from harness.store.run_folder import RunFolder
-from harness.tools.gpu_query import Gpu
 
 FILE = "readings.cache.gz"
 WORTH_KEEPING_BYTES = 32 * 2**20
@@ -61,7 +61,7 @@ class _Line:
     counters: dict[str, _Counters] = field(default_factory=dict)
     copies: dict[str, Copies] = field(default_factory=dict)
     tray_launches: dict[str, dict[str, TrayLaunch]] = field(default_factory=dict)
-    gpus: dict[str, dict[str, Gpu]] = field(default_factory=dict)
+    gpus: dict[str, GpuReading] = field(default_factory=dict)
     records: dict[str, list[str]] = field(default_factory=dict)
     """The keys of those that each rests on."""
 
@@ -79,7 +79,7 @@ class _Line:
         elif isinstance(value, Snapshot):
             counts = {tray: list(own.items()) for tray, own in value.counts.items()}
             self.counters[name], self.records[name] = _Counters(counts, value.gaps, value.rates), records
-        elif isinstance(value, dict) and all(isinstance(each, Gpu) for each in value.values()):
+        elif isinstance(value, GpuReading):
             self.gpus[name], self.records[name] = value, records
         elif isinstance(value, dict) and all(isinstance(each, TrayLaunch) for each in value.values()):
             self.tray_launches[name] = value

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from harness.checks.common.probes import GPU_QUERY, IDENTITY, LINK_ERRORS, LINK_STATUS, NICS, rail_functions
-from harness.checks.inventory.gpu_state import gpus_of
+from harness.checks.common.probes import IDENTITY, LINK_ERRORS, LINK_STATUS, NICS, rail_functions
+from harness.checks.inventory.gpu_state import gpus_of, read_gpus
 from harness.checks.links.ber import judge_ber, ports_of
 from harness.model.artifacts import Counts
 from harness.model.finding import Finding, Status, host_of
@@ -105,11 +105,10 @@ def _nic(run: Context, domain: Domain, label: str) -> Snapshot:
 
 
 def _memory(run: Context, domain: Domain, label: str) -> Snapshot:
-    readings = read(run, GPU_QUERY, domain, label)
-    snapshot = Snapshot({tray: {} for tray in readings.values}, readings.gaps)
-    after = gpus_of(run, domain, label)
+    after = read_gpus(run, domain, label)
+    snapshot = Snapshot({tray: {} for tray in after.trays}, [*after.gaps])
     for where in (where for where in gpus_of(run, domain) if host_of(where) in snapshot.counts):
-        gpu = after.get(where)
+        gpu = after.gpus.get(where)
         if gpu is None or gpu.lost:
             snapshot.gaps.append(Finding(Status.FAIL, where, "the GPU is gone after the load", cause="gpu-missing"))
         elif gpu.uncorrectable_since_boot is None:

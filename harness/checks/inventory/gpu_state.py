@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from harness.checks.common.probes import GPU_QUERY
 from harness.model.artifacts import Asset
@@ -21,13 +21,28 @@ def _usual_buses(run: Context, queries: dict[str, GpuQuery]) -> tuple[str, ...]:
     return commonest(tuple(gpu.bus for gpu in query.gpus) for query in queries.values() if len(query.gpus) == due) or ()
 
 
+@dataclass(frozen=True)
+class GpuReading:
+    gpus: dict[str, Gpu]
+    """By place. A missing one leaves no gap in the indexes, so a short tray goes by its peers' buses."""
+    trays: tuple[str, ...]
+    """Those that answered."""
+    gaps: tuple[Finding, ...]
+
+
+def read_gpus(run: Context, domain: Domain, label: str = "") -> GpuReading:
+    def reading() -> GpuReading:
+        queries = read(run, GPU_QUERY, domain, label)
+        return GpuReading(_numbered(run, queries.values), tuple(queries.values), tuple(queries.gaps))
+
+    if label:
+        return run.condense(f"{domain.name}/gpus{label}", reading)
+    # The inventory's checks go on to use the whole of the first reading, which condensing would let go of.
+    return run.remember(("gpus", domain.name), reading, cite=True)
+
+
 def gpus_of(run: Context, domain: Domain, label: str = "") -> dict[str, Gpu]:
-    """The GPUs by place. A missing one leaves no gap in the indexes, so a short tray goes by its peers' buses."""
-
-    def gpus() -> dict[str, Gpu]:
-        return _numbered(run, read(run, GPU_QUERY, domain, label).values)
-
-    return run.condense(f"{domain.name}/gpus{label}", gpus) if label else run.remember(("gpus", domain.name), gpus)
+    return read_gpus(run, domain, label).gpus
 
 
 def _numbered(run: Context, queries: dict[str, GpuQuery]) -> dict[str, Gpu]:
