@@ -108,7 +108,7 @@ def test_a_detached_run_outlives_its_shell_and_a_hang_up(tmp_path):
     # The shell hangs up its whole process group as it ends, as the shell of a closed terminal does.
     script = '"$0" run --site "$1" --detach --ask-switch-password; kill -HUP 0'
     shell = subprocess.run(
-        ["sh", "-c", script, RACKCHECK, site],
+        ["env", "--default-signal=HUP", "sh", "-c", script, RACKCHECK, site],
         input=f"{SECRET}\n",
         capture_output=True,
         text=True,

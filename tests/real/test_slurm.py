@@ -94,7 +94,8 @@ def test_a_detached_run_outlives_its_shell_and_leaves_no_job(racks, tmp_path):
     site = racks.site(tmp_path, intercept=hold)
     command = [RACKCHECK, "run", "--site", site, *SCALE_UP, *ONE_RACK, "--out", run, "--detach"]
     # The shell hangs up its whole process group as it ends, as the shell of a closed terminal does.
-    shell = subprocess.run(["sh", "-c", '"$@"; kill -HUP 0', "sh", *command], env=racks.env, start_new_session=True)
+    hanging_up = ["env", "--default-signal=HUP", "sh", "-c", '"$@"; kill -HUP 0', "sh"]
+    shell = subprocess.run([*hanging_up, *command], env=racks.env, start_new_session=True)
     try:
         wait_until(lambda: hold.reached, 120)
         assert (shell.returncode, len(racks.slurm.jobs())) == (-signal.SIGHUP, 1)
