@@ -221,12 +221,12 @@ class RunFolder:
 
     @contextmanager
     def _opened(self, record: Record, name: str) -> Iterator[IO[bytes]]:
-        path = f"evidence/{record.step.key}.{name}.gz"
+        path = self._stream(record, name)
         try:
-            with Path(f"{self.path}/{path}").open("rb") as file:
+            with path.open("rb") as file:
                 yield file
         except (OSError, EOFError, zlib.error) as error:
-            raise OSError(f"{path} is missing, or is not what was collected") from error
+            raise OSError(f"{path.relative_to(self.path)} is missing, or is not what was collected") from error
 
 
 @contextmanager

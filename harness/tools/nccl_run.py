@@ -85,7 +85,7 @@ class Run:
     @property
     def scored_rows(self) -> list[Row]:
         """The rows of one operation and type: the float sum, where a run sweeps several with `-o all` or `-d all`."""
-        if len({row.datatype for row in self.rows}) < 2 and len({row.redop for row in self.rows}) < 2:
+        if len(set(map(_KIND, self.rows))) < 2:
             return self.rows
         kinds = {_KIND(row): row for row in self.rows}
         best = max(kinds, key=lambda kind: (kinds[kind].is_standard, kind[0] == "float"))
