@@ -20,7 +20,8 @@ from harness.sdk.check import Check, Needs
 
 WORTH_A_FORK_BYTES = 2**25
 _LARGE_BYTES = 2**20
-"""A check keeps nothing of a smaller reading, so the evaluator would have to read it again."""
+"""Workers skip a check that puts on no load and has no output this large. Such a check hands nothing back, so the
+evaluator would parse its readings a second time."""
 _SPARE_WORKERS = 2
 """With more workers than cores, the last parts end together, and no core idles while one of them finishes."""
 _BEFORE_FORKING = (Phase.PREFLIGHT, Phase.INVENTORY)

@@ -36,7 +36,9 @@ _INPUTS = (
     "parent",
 )
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS
+"""Tells zlib to expect gzip's header, and to check its trailer."""
 _ROOM_FOR_FRAMING = 4096
+"""A short text packs to more than twice its size, since gzip adds a header with the file's name."""
 
 
 @dataclass(frozen=True)

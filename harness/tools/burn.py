@@ -183,7 +183,7 @@ def _result(test: str, result: dict[str, object]) -> Result:
 
 @lru_cache(maxsize=256)
 def _bare_result(test: str, gpu: int | None, status: str) -> Result:
-    """Every tray gives the same few in every cycle."""
+    """A DCGM test's result without its warnings. Cached: every tray gives the same few in every cycle."""
     return Result(test.lower().replace(" ", "_"), gpu, status.lower(), "", test in ("software", "Software"))
 
 

@@ -41,7 +41,7 @@ class GpuSettings:
 
 
 def text_under(parent: Element, *tags: str) -> str:
-    """One tag at a time takes a tenth of the time of a path."""
+    """The text under these nested tags, or "". Finding one tag at a time is ten times as quick as finding a path."""
     element: Element | None = parent
     for tag in tags:
         element = None if element is None else element.find(tag)

@@ -81,7 +81,10 @@ class Nics:
 
 @lru_cache(maxsize=64)
 def parse(text: str) -> Nics:
-    """Reads `0000:03:00.0/infiniband/mlx5_0/ports/1/state:4: ACTIVE`. A healthy tray's listing never changes."""
+    """Reads `0000:03:00.0/infiniband/mlx5_0/ports/1/state:4: ACTIVE`.
+
+    A soak reads the same listing until one of its counters grows. Callers share the result: do not change it.
+    """
     if not text.rstrip().endswith("end"):
         return Nics(problems=unrecognised(text, "a whole listing of the NICs in sysfs"))
     files: dict[str, dict[str, str]] = {}

@@ -197,7 +197,7 @@ def is_error(line: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _has_signature(line: str) -> bool:
-    """The search is slow, and every launch prints the same headings."""
+    """Whether it matches a known error. Cached: the search is slow, and every launch prints the same headings."""
     return bool(_ANY.search(line) or _FIRST_TO_FAIL.search(line))
 
 

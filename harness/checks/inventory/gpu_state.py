@@ -31,6 +31,8 @@ class GpuReading:
 
 
 def read_gpus(run: Context, domain: Domain, label: str = "") -> GpuReading:
+    """A domain's GPUs as the inventory read them or, with a label such as `-before-soak`, as read at that point."""
+
     def reading() -> GpuReading:
         queries = read(run, GPU_QUERY, domain, label)
         return GpuReading(_numbered(run, queries.values), tuple(queries.values), tuple(queries.gaps))
