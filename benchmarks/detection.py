@@ -1,6 +1,7 @@
 """How often simulated faults are caught and named, and how often a healthy rack is rejected.
 
-python -m benchmarks.detection [faults] [pairs] [slow] [healthy] [slow-gpu] [whole-tray] [--scale 0.1] [--workers 1]
+python -m benchmarks.detection [faults] [pairs] [slow] [healthy] [slow-gpu] [whole-tray] [odd-rack]
+                               [--scale 0.1] [--workers 1]
 """
 
 import argparse
@@ -32,6 +33,12 @@ BANDWIDTH = ["preflight.nodes", "preflight.allocation"] + [
 # Copies between every pair, and what is measured on each tray, take most of the time and carry the least noise.
 BANDWIDTH = [name for name in BANDWIDTH if not any(word in name for word in ("pair-", "host", "tray-", "links."))]
 SCALE_UP = [name for name in BANDWIDTH if name.startswith(("preflight", "scale-up"))]
+SCALE_OUT = [
+    "preflight.nodes",
+    "preflight.allocation",
+    *(f"scale-out.{name}" for name in ("rail-split", "all-reduce", "alltoall", "all-gather", "across-units")),
+    "scale-out.rack-peers",
+]
 GEMM = ["compute.gemm-burst", "compute.gemm-bf16", "compute.gemm-fp8"]
 # What edition 2 adds for trays and collectives, with the sweep that it reads and the comparisons of its figures.
 WHOLE_TRAY = [
@@ -149,9 +156,25 @@ def healthy_trays(number):
     )
 
 
+def odd_rack(number):
+    """Whether the rack that is left over in a unit of five was rejected, with one tray's NICs 5% slow."""
+    draw, site = site_for("odd rack", number)
+    checks = [*SCALE_OUT[:3], SCALE_OUT[-1]]
+    results = simulate(7, f"nic-slow:r05-t{draw.randint(1, 18):02}:0.05", checks=checks, per_unit=5, **site)
+    return results.racks["r05"].verdict == "rejected", results.verdict == "rejected", bystanders(results, ("r05",))
+
+
+def healthy_odd_units(number):
+    """Two units of three racks: the racks rejected, whether the site did not pass, and whether any test ran again."""
+    results = simulate(6, checks=SCALE_OUT, **site_for("odd units", number)[1])
+    again = any("confirm" in step.key for step in results.steps)
+    return bystanders(results, ()), results.verdict.exit_code != 0, again
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["faults", "pairs", "slow", "healthy", "slow-gpu", "whole-tray"])
+    every_part = ["faults", "pairs", "slow", "healthy", "slow-gpu", "whole-tray", "odd-rack"]
+    parser.add_argument("parts", nargs="*", default=every_part)
     parser.add_argument("--scale", type=float, default=1, help="a share of the usual number of runs")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
@@ -201,6 +224,18 @@ def main():
                 f"healthy, by {len(WHOLE_TRAY)} checks: {sum(unmet)} of {4 * len(unmet)} racks did not pass; "
                 f"{sum(again)} sites were measured again; other than passes: "
                 f"{dict(Counter(each for own in found for each in own))}"
+            )
+        if "odd-rack" in arguments.parts:
+            named_rack, caught, others = map(sum, zip(*pool.map(odd_rack, runs(300)), strict=True))
+            print(
+                f"the odd rack's rails 5% slow: of {len(runs(300))}, caught {caught}, laid to it {named_rack}; "
+                f"other racks rejected {others}",
+                flush=True,
+            )
+            rejected, unmet, again = map(sum, zip(*pool.map(healthy_odd_units, runs(500)), strict=True))
+            print(
+                f"healthy units of three: {rejected} of {6 * len(runs(500))} racks rejected, and {unmet} of "
+                f"{len(runs(500))} sites did not pass; {again} sites were measured again"
             )
 
 

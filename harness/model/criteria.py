@@ -108,6 +108,7 @@ class Method(Table):
     baseline_nights: int = Field(ge=1)
     collective_seconds: int = Field(ge=1)
     reading_seconds: int = Field(ge=1)
+    stop_when_clear: bool = False
 
 
 class RepairKind(StrEnum):

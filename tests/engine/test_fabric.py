@@ -9,6 +9,7 @@ from harness.engine.judge import judge
 from harness.engine.planner import foresee
 from harness.model.finding import Phase
 from harness.sim.sites import simulated_site
+from harness.workflows.timetable import timetable
 from tests.support.simulation import collect, plan_for, punch_list, simulate, small_run, verdicts
 
 FABRIC = [Phase.LINKS, Phase.SCALE_OUT]
@@ -84,9 +85,17 @@ def test_with_no_third_rack_the_sound_one_is_not_rejected_for_its_partner():
     assert verdicts(results) == {"r01": "incomplete", "r02": "rejected"}
 
 
-def test_rounds_do_not_grow_with_the_number_of_racks():
-    counts = [rounds([step for step, _ in foresee(plan_for(simulated_site(racks, per_unit=8)))]) for racks in (16, 128)]
+@pytest.mark.parametrize(("sizes", "per_unit"), [((16, 128), 8), ((5, 11), 1)])
+def test_rounds_do_not_grow_with_the_number_of_racks(sizes, per_unit):
+    plans = [plan_for(simulated_site(racks, per_unit=per_unit)) for racks in sizes]
+    counts = [rounds([step for step, _ in foresee(plan)]) for plan in plans]
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("racks", [3, 13, 16, 17])
+def test_an_acceptance_is_planned_at_35_minutes_before_the_soak_with_the_slowest_nics(racks):
+    seconds = timetable(plan_for(simulated_site(racks, "gb200"))).seconds
+    assert max(sum(own.values()) for own in seconds.values()) <= 35 * 60
 
 
 @pytest.mark.parametrize(("racks", "per_unit"), [(2, 2), (7, 3), (9, 1), (16, 8), (17, 8)])

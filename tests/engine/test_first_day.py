@@ -96,9 +96,8 @@ def test_preflight_lists_every_set_up_fault_in_its_first_minutes():
 
 
 def test_preflight_launches_each_program_on_two_trays():
-    steps = [
-        step for step in small_run(1).steps if step.purpose.startswith("preflight.") and step.hosts == "r01-t[01-02]"
-    ]
+    two_trays = ("r01-t[01-02]", "r01-t[03-04]")
+    steps = [step for step in small_run(1).steps if step.purpose.startswith("preflight.") and step.hosts in two_trays]
     for words in (
         "all_reduce_perf -b",
         "alltoall_perf -b",

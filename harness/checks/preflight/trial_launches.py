@@ -31,6 +31,8 @@ from harness.tools.nccl import REQUIRED
 _MAKES_UNUSABLE = ("tool-missing", "tool-build", "tool-arguments", "mpi-launch", "container")
 _SMALL_BUFFER_MIB = 16
 _RDMA_SECONDS = 4
+_ON_THE_NEXT_TRAYS = ("mpi-alltoall", "rail-split-trial")
+"""The second trial of a check, which so runs beside the first."""
 _TESTCASES = Probe(
     "testcases", lambda plan: nvbandwidth.list_argv(plan.site), nvbandwidth.parse_list, in_container=True, slow=10
 )
@@ -46,7 +48,8 @@ def trial_trays(run: Context, domain: Domain, program: str, step: str) -> tuple[
     if gates.tray_load(run, domain, program):
         return ()
     faulty = {host_of(f.part) for f in run.found(domain) if f.part and not f.status.good and not f.tool}
-    return tuple(tray for tray in run.held_in(domain) if tray not in faulty)[:2]
+    trays = tuple(tray for tray in run.held_in(domain) if tray not in faulty)
+    return trays[2:4] if step in _ON_THE_NEXT_TRAYS and len(trays) >= 4 else trays[:2]
 
 
 def as_trial_fault(fault: Finding, domain: Domain, program: str) -> Finding:

@@ -11,6 +11,7 @@ from harness.checks.scale_out.rack_pairs import (
     Trial,
     cleared,
     laid_to_fabric,
+    pair_trials,
     trial,
     with_begun,
 )
@@ -84,7 +85,7 @@ def across_units(run: Context) -> CheckOutput:
     fit = [domain for domain, reason in cleared(run, ALLTOALL, domains).items() if not reason]
     yield from _held_back(run, "+".join(units), domains) if len(units) > 1 else ()
     pairs = with_begun(run, "scale-out.across-units", pairing.across_units(fit), fit)
-    trials = [trial(run, "scale-out.across-units", ALLTOALL, pair, run.plan.repeats) for pair in pairs]
+    trials = pair_trials(run, "scale-out.across-units", pairs)
     for one in trials:
         yield from figures(run, "scale-out.across-units", one.series, one.finding.where, one.limit)
     yield from _blame(run, trials)

@@ -1,6 +1,7 @@
-"""Chooses pairs of domains so that they run side by side, in at most two rounds whatever their number."""
+"""Chooses pairs of domains so that they run side by side, in a few turns whatever their number."""
 
 from collections.abc import Sequence
+from itertools import count
 
 from harness.model.plan import Domain, by_unit
 
@@ -13,8 +14,8 @@ def name_of(domains: Sequence[Domain]) -> str:
 
 def trays_of(domains: Sequence[Domain]) -> tuple[str, ...]:
     """The trays of a pair in rack order, as many of each as the shorter has, so that every GPU has a twin."""
-    count = min(len(domain.trays) for domain in domains)
-    return tuple(tray for domain in domains for tray in domain.trays[:count])
+    fewest = min(len(domain.trays) for domain in domains)
+    return tuple(tray for domain in domains for tray in domain.trays[:fewest])
 
 
 def within_units(domains: Sequence[Domain], partners: Sequence[Domain]) -> list[Pair]:
@@ -40,7 +41,16 @@ def across_units(domains: Sequence[Domain]) -> list[Pair]:
     for unit, following in zip(units, units[1:] + units[:1], strict=True) if len(units) > 1 else ():
         for pair in zip(unit[len(unit) // 2 :], following[: max(len(following) // 2, 1)], strict=False):
             pairs.setdefault(frozenset(pair), pair)
-    return list(pairs.values())
+    return _turn_by_turn(list(pairs.values()))
+
+
+def _turn_by_turn(pairs: list[Pair]) -> list[Pair]:
+    """The pairs that can run together first. Units of one rack make a ring, in which each would wait for the last."""
+    turns: dict[Pair, int] = {}
+    for pair in pairs:
+        taken = {turn for other, turn in turns.items() if not set(other).isdisjoint(pair)}
+        turns[pair] = next(turn for turn in count() if turn not in taken)
+    return sorted(pairs, key=turns.__getitem__)
 
 
 def new_partners(domains: Sequence[Domain], healthy: Sequence[Domain], tried: Sequence[Pair]) -> list[Pair]:

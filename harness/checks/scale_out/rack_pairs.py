@@ -10,7 +10,7 @@ from harness.checks.common.path import Test, alltoall_bound, domains_of
 from harness.checks.common.programs import ALL_REDUCE_PERF, ALLTOALL_PERF, gating_tool
 from harness.checks.links.adaptive_routing import read_routing
 from harness.checks.nvlink.link_status import gpu_gbyte_s
-from harness.checks.scale_out import pairing
+from harness.checks.scale_out import launch_counts, pairing
 from harness.model.artifacts import Untested
 from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Phase, Status, host_of
@@ -86,12 +86,19 @@ def trial(
     where: str = "",
     label: str = "",
     sweep: bool = True,
+    fewest: int | None = None,
 ) -> Trial:
+    """Launches a test `count` times, or only `fewest` times if those launches are clear of its limits."""
     where = where or pairing.name_of(domains)
     present = [replace(domain, trays=run.trays_of(domain)) for domain in domains]
     trays = pairing.trays_of(present) if test.split else tuple(tray for domain in present for tray in domain.trays)
-    series = repeat(run, f"{where}/{name.partition('.')[2]}{label}", test, trays, count, sweep=sweep)
-    limit = limit_for(run, test, trays)
+    step, limit = f"{where}/{name.partition('.')[2]}{label}", limit_for(run, test, trays)
+    # Every launch that has been made counts.
+    made = (number for number in range(count, 0, -1) if run.evidence.attempts(f"{step}-{number}"))
+    first = max(fewest, next(made, 0)) if fewest else count
+    series = repeat(run, step, test, trays, first, sweep=sweep)
+    if first < count and launch_counts.needs_more(run, series, limit):
+        series = repeat(run, step, test, trays, count, sweep=sweep)
     finding = judge(series, where, limit)
     state = None
     if test == ALLTOALL and finding.value is not None:
@@ -119,13 +126,27 @@ def cleared(run: Context, test: Test, domains: Sequence[Domain]) -> dict[Domain,
     return {domain: gates.scale_out(run, domain, program) for domain in domains}
 
 
+def _begun(run: Context, name: str) -> list[tuple[str, ...]]:
+    """The names of the racks in each pair on which a check has been launched."""
+    first = f"{name.partition('.')[2]}-1"
+    scopes = {record.step.ref.scope for record in run.evidence.records.values() if record.step.ref.name == first}
+    return sorted(scope.members for scope in scopes if len(scope.members) == 2)
+
+
 def with_begun(run: Context, name: str, pairs: list[pairing.Pair], fit: Sequence[Domain]) -> list[pairing.Pair]:
     """The pairs, keeping those already begun. Otherwise a rack that became fit later could make a failure drop out."""
-    first, by_name = f"{name.partition('.')[2]}-1", {domain.name: domain for domain in fit}
-    scopes = {record.step.ref.scope for record in run.evidence.records.values() if record.step.ref.name == first}
-    named = sorted(scope.members for scope in scopes if len(scope.members) == 2)
-    begun = [(by_name[one], by_name[other]) for one, other in named if {one, other} <= by_name.keys()]
+    by_name = {domain.name: domain for domain in fit}
+    begun = [(by_name[one], by_name[other]) for one, other in _begun(run, name) if {one, other} <= by_name.keys()]
     return list(dict.fromkeys((*pairs, *begun)))
+
+
+def pair_trials(run: Context, name: str, pairs: list[pairing.Pair]) -> list[Trial]:
+    test, count = TESTS[name], repeats_of(run, TESTS[name])
+    every = [*_begun(run, name), *((one.name, other.name) for one, other in pairs)]
+    return [
+        trial(run, name, test, pair, count, fewest=launch_counts.fewest(run, name, pair, every, count))
+        for pair in pairs
+    ]
 
 
 def _in_pairs(run: Context, name: str) -> CheckOutput:
@@ -143,7 +164,7 @@ def _in_pairs(run: Context, name: str) -> CheckOutput:
     if subjects and not pairs:
         yield from _alone(run, name, subjects[0], lone)
         return
-    trials = [trial(run, name, test, pair, repeats_of(run, test)) for pair in pairs]
+    trials = pair_trials(run, name, pairs)
     if any(one.series.pending for one in trials):
         yield from (finding for one in trials for finding in _unsettled(one, subjects))
     else:
