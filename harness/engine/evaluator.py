@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import groupby
-from operator import itemgetter
 
 from harness.engine.catalogue import BUILT_IN, registry_for
 from harness.engine.diagnosis import diagnose
@@ -19,6 +17,9 @@ from harness.sdk.check import Check, Needs, Stage
 from harness.sdk.context import Context, Redo
 from harness.sdk.evidence import Evidence
 from harness.sdk.facts import Alert, Fact
+
+BeforeCheck = Callable[[Check, Domain | None], None]
+"""Called before a check is asked about a domain, or about the site."""
 
 
 @dataclass(frozen=True)
@@ -110,14 +111,14 @@ class Evaluator:
             filled = normalize(self.run, self.registry.checks[finding.check], [finding])
             self.news.append(CheckResult(finding.check, domain, tuple(filled), (), provisional=True))
 
-    def finish(self, before: Callable[[Check], None] = lambda check: None) -> list[Step]:
+    def finish(self, before: BeforeCheck | None = None) -> list[Step]:
         """Judges everything with the evidence that there is, and gives the steps that were lacking."""
         lacking: dict[str, Step] = {}
-        for check, tasks in groupby(self._tasks(), key=itemgetter(0)):
-            before(check)
-            for _, domain in tasks:
-                self.keep(self._result(check, domain.name if domain else None, *self._ask(check, domain)))
-                lacking |= {step.key: step for step in self.run.wanted if step.key not in lacking}
+        for check, domain in self._tasks():
+            if before:
+                before(check, domain)
+            self.keep(self._result(check, domain.name if domain else None, *self._ask(check, domain)))
+            lacking |= {step.key: step for step in self.run.wanted if step.key not in lacking}
         return list(lacking.values())
 
     def rehearse(self, check: Check, domain: Domain) -> None:

@@ -12,7 +12,7 @@ from harness.engine import out_of_reach, repair_cards
 from harness.engine.catalogue import registry_for
 from harness.engine.diagnosis import diagnose
 from harness.engine.earlier_failures import failures_after, ledger_of_run, still_standing, with_history
-from harness.engine.evaluator import Evaluator
+from harness.engine.evaluator import BeforeCheck, Evaluator
 from harness.engine.nightly_changes import since_last_night, trend_baselines
 from harness.engine.rack_time import hours_of
 from harness.engine.retest_cost import with_costs
@@ -56,7 +56,6 @@ from harness.model.profile import Profile
 from harness.model.results import FIRST_RELEASE, FabricResult, RackResult, Results, Retest, StepResult
 from harness.model.site import FABRIC
 from harness.model.step import ExitReason, Record, Visit
-from harness.sdk.check import Check
 from harness.sdk.context import NOT_IMPORTED, Redo
 from harness.sdk.evidence import Evidence
 from harness.store.memory import MemoryStore
@@ -72,7 +71,7 @@ class Contents:
     evidence: Evidence
     parent: "Contents | None" = None
     attachments: tuple[Attachment, ...] = ()
-    read_ahead: Callable[[Evaluator], AbstractContextManager[Callable[[Check], None]]] | None = None
+    read_ahead: Callable[[Evaluator], AbstractContextManager[BeforeCheck]] | None = None
     """Gives what to call before each check. It may change how soon the results come, and never what they are."""
 
 
@@ -114,7 +113,7 @@ def _start(contents: Contents) -> tuple[Evaluator, Results | None]:
 
 def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
     plan, (evaluator, parent) = contents.plan, _start(contents)
-    with contents.read_ahead(evaluator) if contents.read_ahead else nullcontext(lambda check: None) as before:
+    with contents.read_ahead(evaluator) if contents.read_ahead else nullcontext() as before:
         lacking = evaluator.finish(before)
     work_left = could_add(evaluator, lacking)
     judge_unplanned(evaluator)

@@ -145,6 +145,14 @@ def _cycle(run: Context, domain: Domain, soak: Soak) -> None:
         _note(run, soak, watch.after_cycle(run, domain, soak.watched, soak.cycles, soak.hours))
 
 
+def read_only(run: Context, domain: Domain, numbers: range) -> None:
+    """Reads the steps of some cycles, without those before them, and drops what they show of the soak."""
+    soak = Soak(watched=watch.as_after(run, domain, numbers.start - 1) if is_watched(run) else watch.Watch())
+    for number in numbers:
+        soak.cycles, soak.is_ended = number - 1, False
+        _cycle(run, domain, soak)
+
+
 def _note(run: Context, soak: Soak, findings: list[Finding], check: str = "", ends: bool = False) -> None:
     """Keeps what is new among the findings. `ends` is for a load that failed, which cannot count or be repeated."""
     for finding in (replace(each, check=each.check or check) for each in findings):

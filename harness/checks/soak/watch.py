@@ -85,6 +85,11 @@ def begin(run: Context, domain: Domain) -> Watch:
     return Watch(_checksums(run, domain, after_load.SOAK_START).sums)
 
 
+def as_after(run: Context, domain: Domain, cycle: int) -> Watch:
+    """Enough of the watch after a cycle to tell which readings the next one took."""
+    return Watch(_checksums(run, domain, f"-soak-{cycle}").sums) if cycle else begin(run, domain)
+
+
 def _checksums(run: Context, domain: Domain, label: str) -> Glance:
     each_probe, trays = run.remember("fingerprint", partial(_probes, run.plan)), run.trays_of(domain)
     answers = [read(run, probe, domain, label, trays).values for probe in each_probe]
