@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from harness.checks.soak import stored
 from harness.engine import read_ahead
 from harness.engine.judge import judge
 from harness.store import files
@@ -88,6 +89,8 @@ def test_workers_read_the_loads_and_change_no_result(tmp_path, monkeypatch, step
     rackcheck("run", "--site", write_small_site(tmp_path, 2, *faults), "--out", tmp_path / "run", code=code)
     monkeypatch.setattr(read_ahead, "WORTH_A_FORK_BYTES", 0)
     monkeypatch.setattr(read_ahead, "cores", lambda: 2)
+    monkeypatch.setattr(stored, "CYCLES_A_PIECE", 1)
+    assert list((tmp_path / "run/evidence").glob("*/soak-2-burn.1.json"))
     shares, observer = [], Observer()
     observer.working = lambda what, share: shares.append(share)
     steps_read.clear()
