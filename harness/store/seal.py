@@ -51,7 +51,7 @@ def _digests(folder: Path, skip: tuple[str, ...] = (), tell: Tell = None) -> dic
             return "not a plain file"
         # Most files are tiny, and hashlib.file_digest would clear a large buffer for each.
         content = hashlib.sha256()
-        with open(f"{folder}/{name}", "rb", buffering=0) as file:
+        with (folder / name).open("rb", buffering=0) as file:
             while block := file.read(_BLOCK_BYTES):
                 content.update(block)
         return content.hexdigest()
