@@ -71,6 +71,8 @@ class Evaluator:
         """The results in the order in which they were reached, with the failures of soaks that go on."""
         self._alerted: set[tuple[str, str, str | None]] = set()
         self._phases_begun: set[Phase] = set()
+        self._first_read: set[str] = set()
+        """The domains whose first readings are all in."""
         self._unsettled = list(self._tasks())
         self._waiting: dict[tuple[str, str | None], list[Step]] = {}
         if not plan.uses_slurm or plan.scope.imported:
@@ -88,7 +90,9 @@ class Evaluator:
             if None in stopped or (domain is None and stopped):
                 break
             steps = self._waiting.get((check.name, name), [])
-            if not steps or any(step.key in self.run.evidence.records for step in steps):
+            if first := self._first_readings(check, domain):
+                steps = first
+            elif not steps or any(step.key in self.run.evidence.records for step in steps):
                 due, items = self._ask(check, domain)
                 steps = self._waiting[check.name, name] = self.run.wanted
                 if not steps:
@@ -105,6 +109,25 @@ class Evaluator:
             ]
         return list({step.key: step for step in wanted}.values())
 
+    def _first_readings(self, check: Check, domain: Domain | None) -> list[Step]:
+        """The readings that later checks compare with, if any are lacking now that this check is next.
+
+        In a whole run, the checks that judge those readings have taken them already.
+        """
+        wanted: list[Step] = []
+        for each in ([domain] if domain else self.run.plan.domains) if check.comes_after_readings else ():
+            if each.name in self._first_read:
+                continue
+            count = len(wanted)
+            for later in self.checks:
+                if later.first_readings and self._is_due(later, each):
+                    self.run.begin(later, each)
+                    later.first_readings(self.run, each)
+                    wanted += self.run.wanted
+            if len(wanted) == count or self.run.dry_run:
+                self._first_read.add(each.name)
+        return wanted
+
     def _alert(self, domain: str | None, findings: list[Finding]) -> None:
         for finding in (each for each in findings if (each.check, each.where, each.cause) not in self._alerted):
             self._alerted.add((finding.check, finding.where, finding.cause))
@@ -117,6 +140,8 @@ class Evaluator:
         for check, domain in self._tasks():
             if before:
                 before(check, domain)
+            if self.run.dry_run:
+                lacking |= {step.key: step for step in self._first_readings(check, domain) if step.key not in lacking}
             self.keep(self._result(check, domain.name if domain else None, *self._ask(check, domain)))
             lacking |= {step.key: step for step in self.run.wanted if step.key not in lacking}
         return list(lacking.values())

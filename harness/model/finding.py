@@ -23,9 +23,13 @@ class Phase(StrEnum):
 _FIRST_EDITION = {Phase.COMPUTE: 2}
 
 
+def first_edition(phase: Phase) -> int:
+    return _FIRST_EDITION.get(phase, 1)
+
+
 def phases_in(edition: int) -> tuple[Phase, ...]:
     """The phases that an edition of the criteria has, in order. An acceptance runs all of them."""
-    return tuple(phase for phase in Phase if _FIRST_EDITION.get(phase, 1) <= edition)
+    return tuple(phase for phase in Phase if first_edition(phase) <= edition)
 
 
 def phase_of(name: str) -> Phase:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 CheckOutput = Iterable[Finding | Artifact | Fact]
 Gate = Callable[["Context", Domain], str | None]
+FirstReadings = Callable[["Context", Domain], object]
 
 EVERY = frozenset(Profile)
 WITH_SLURM = EVERY - {Profile.BRINGUP}
@@ -80,12 +81,18 @@ class Check:
     order: int = 50
     """Within its stage and phase, lower runs first."""
     own_cause: Cause | None = None
+    first_readings: FirstReadings | None = None
+    """Asks for the readings that it will compare with. They are taken before any load, whatever the run leaves out."""
 
     @property
     def position(self) -> tuple[int, int, int, int]:
         """Its place in the order of a run."""
         stage = self.stage or (Stage.READ if self.needs is Needs.READING else Stage.LOAD)
         return min(stage, Stage.LOAD), list(Phase).index(self.phase), stage, self.order
+
+    @property
+    def comes_after_readings(self) -> bool:
+        return self.position[0] > Stage.READ
 
     def judge(self, run: "Context", domain: Domain | None) -> CheckOutput:
         return self.function(run) if self.of_site else self.function(run, domain)
@@ -102,6 +109,7 @@ class Traits(TypedDict, total=False):
     limits: Mapping[str, Limit | None]
     stage: Stage
     order: int
+    first_readings: FirstReadings
 
 
 def domain_check(

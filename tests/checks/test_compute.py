@@ -53,12 +53,11 @@ def slowed(share, names=("burst", "bf16", "fp8"), indexes=(1,)):
 
 
 def test_a_healthy_rack_is_launched_once_and_its_figures_have_no_path():
-    results = judge(collect(plan_of()))
+    contents = collect(plan_of())
+    results = judge(contents)
     assert results.verdict == "passed"
-    assert [step.key for step in results.steps if "query" not in step.key] == [
-        "r01/local-copy-1.1",
-        "r01/gemm-probe-1.1",
-    ]
+    loads = [key for key, record in contents.evidence.records.items() if record.step.via.is_load]
+    assert loads == ["r01/local-copy-1.1", "r01/gemm-probe-1.1"]
     assert {each.path for each in (*results.findings, *results.figures)} == {None}
     assert {len(figure.values) for figure in results.gpu_figures} == {16}
 

@@ -56,6 +56,11 @@ def test_an_error_before_the_run_and_during_it(line, inside, cause, before, duri
     assert line[-20:] in new[0].message
 
 
+def test_an_error_under_the_compute_load_needs_no_later_phase_to_show():
+    found = judged(("compute.memory-bandwidth", "compute.xids"), "kernel-log-after-compute", logging(OFF_BUS), TRAY)
+    assert brief(found) == [("fail", f"{TRAY}/gpu2", "gpu-off-bus")]
+
+
 def test_lines_that_repeat_a_fatal_xid_add_no_finding():
     edit = logging("NVRM: Xid (PCI:0018:06:00): 79, GPU has fallen off the bus.", OFF_BUS, RESET)
     assert brief(judged(LOADED, "kernel-log-after", edit, TRAY)) == [("fail", f"{TRAY}/gpu2", "xid")]

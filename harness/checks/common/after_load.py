@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import partial
 
 from harness.checks.common import counters
-from harness.checks.common.probes import IDENTITY
+from harness.checks.common.probes import IDENTITY, KERNEL_LOG
 from harness.checks.inventory.kernel_events import judge_logs, logged_between, read_logs
-from harness.model.finding import Finding, Phase, Status, is_within
+from harness.model.finding import Finding, Phase, Status, first_edition, is_within
 from harness.model.place import Place
 from harness.model.plan import Domain
 from harness.model.waiver import worst_covered
@@ -27,8 +27,8 @@ _COUNTERS = {
     Phase.SCALE_OUT: (counters.NVLINK, counters.NIC),
     Phase.SOAK: (counters.NVLINK, counters.NIC, counters.MEMORY),
 }
-_PROFILES = {Phase.SCALE_UP: EVERY, Phase.SOAK: ACCEPTANCE}
-_WITH_XIDS = (Phase.SCALE_UP, Phase.SCALE_OUT, Phase.SOAK)
+_PROFILES = {Phase.COMPUTE: EVERY, Phase.SCALE_UP: EVERY, Phase.SOAK: ACCEPTANCE}
+_WITH_XIDS = (Phase.COMPUTE, Phase.SCALE_UP, Phase.SCALE_OUT, Phase.SOAK)
 
 
 def counters_after(run: Context, phase: Phase) -> list[counters.Counters]:
@@ -179,6 +179,9 @@ def _growth_check(phase: Phase) -> Check:
             labels = intervals(run, domain, phase, phases, "error-growth", each.name)
             yield from _over(run, domain, labels, partial(growth_between, each))
 
+    def first_readings(run: Context, domain: Domain) -> list[counters.Snapshot]:
+        return [each.snapshot(run, domain, "") for each in counters_after(run, phase)]
+
     names = " or ".join({"nvlink": "NVLink", "nic": "NIC", "memory": "ECC"}[each.name] for each in _COUNTERS[phase])
     return domain_check(
         f"{phase}.error-growth",
@@ -187,6 +190,7 @@ def _growth_check(phase: Phase) -> Check:
         needs=Needs.TRAYS if phase is Phase.SCALE_UP else Needs.DOMAIN,
         profiles=_PROFILES.get(phase, WITH_SLURM),
         stage=Stage.WATCH,
+        first_readings=first_readings,
         about=f"No {names} error counter grew during the {phase} load.",
     )(judge)
 
@@ -200,9 +204,11 @@ def _xid_check(phase: Phase) -> Check:
         f"{phase}.xids",
         "xid",
         passes="readings show no new Xid or other hardware error on a tray",
-        needs=Needs.TRAYS if phase is Phase.SCALE_UP else Needs.DOMAIN,
+        needs=Needs.TRAYS if phase in (Phase.COMPUTE, Phase.SCALE_UP) else Needs.DOMAIN,
         profiles=_PROFILES.get(phase, WITH_SLURM),
+        edition=first_edition(phase),
         stage=Stage.WATCH,
+        first_readings=lambda run, domain: [read(run, probe, domain) for probe in (KERNEL_LOG, IDENTITY)],
         about=f"No tray logged a fatal Xid or hardware error, or rebooted, during the {phase} load.",
     )(judge)
 
