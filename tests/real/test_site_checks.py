@@ -8,7 +8,8 @@ from tests.support.cli import findings_of, open_items, results_of
 from tests.support.cluster import cluster
 
 WORDS = ["a b", "$(id)", "`id`", "it's", 'say "x"', "a;b|c", "*", "", "--nodes=9", "%j", "back\\slash", "é"]
-WORDS.append("a line that srun cuts twice " * 80)
+LONG_LINE = "a line that srun cuts twice " * 80
+"""Not for the tasks of one job: their lines have no labels, and srun may mix the pieces."""
 ECHO = "import json, sys; print(json.dumps(sys.argv[1:])); print('read: 12.5 GB/s', file=sys.stderr)"
 
 
@@ -18,9 +19,10 @@ def test_each_way_of_running_a_command_keeps_its_words(tmp_path):
         "pattern": "read: (?P<value>[0-9.]+)",
         "at_least": 10,
     }
+    long = echo | {"command": [*echo["command"], LONG_LINE]}
     checks = [
-        echo | {"name": "inventory.over-ssh"},
-        echo | {"name": "compute.on-each-tray"},
+        long | {"name": "inventory.over-ssh"},
+        long | {"name": "compute.on-each-tray"},
         echo | {"name": "compute.as-one-job", "on": "rack", "tasks_per_tray": 1},
         {"name": "compute.exit-code", "command": ["sh", "-c", 'test "$RACKCHECK_HOST" != r01-t02']},
     ]
@@ -35,4 +37,5 @@ def test_each_way_of_running_a_command_keeps_its_words(tmp_path):
     for table in checks[:3]:
         [finding] = findings_of(results, check=table["name"], status="pass", value=12.5)
         printed = gzip.decompress((tmp_path / "run" / finding["evidence"][0]).read_bytes()).decode()
-        assert [json.loads(line[line.index("[") :]) for line in printed.splitlines()] == [WORDS, WORDS]
+        words = table["command"][table["command"].index(ECHO) + 1 :]
+        assert [json.loads(line[line.index("[") :]) for line in printed.splitlines()] == [words, words]
