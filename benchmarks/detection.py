@@ -1,6 +1,6 @@
 """How often simulated faults are caught and named, and how often a healthy rack is rejected.
 
-python -m benchmarks.detection [faults] [pairs] [slow] [healthy] [slow-gpu] [whole-tray] [odd-rack]
+python -m benchmarks.detection [faults] [pairs] [slow] [healthy] [slow-gpu] [whole-tray] [curve] [odd-rack]
                                [--scale 0.1] [--workers 1]
 """
 
@@ -16,11 +16,11 @@ from harness.sim.faults import BMC_KINDS, KINDS
 from tests.support.simulation import punch_list, simulate
 
 GENERATIONS = ("gb200", "gb300", "rubin")
-# Those that the simulator has beyond the faults of a rack's hardware or fabric.
+# Less those that are no fault of a rack's hardware or fabric, and the retries that InfiniBand does not count.
 KINDS = {
     kind: target
     for kind, target in KINDS.items()
-    if kind not in ("busy", "drained", "leak", "nic-half-rate", *BMC_KINDS)
+    if kind not in ("busy", "drained", "leak", "nic-half-rate", "nic-retries", *BMC_KINDS)
 }
 BANDWIDTH = ["preflight.nodes", "preflight.allocation"] + [
     name
@@ -156,6 +156,12 @@ def healthy_trays(number):
     )
 
 
+def healthy_curves(number):
+    """How many of three racks were rejected. That is the fewest at which peers decide, and so the noisiest case."""
+    checks = [*WHOLE_TRAY[:3], "scale-up.curve", "scale-up.curve-peers"]
+    return bystanders(simulate(3, checks=checks, **site_for("curve", number)[1]), ())
+
+
 def odd_rack(number):
     """Whether the rack that is left over in a unit of five was rejected, with one tray's NICs 5% slow."""
     draw, site = site_for("odd rack", number)
@@ -173,7 +179,7 @@ def healthy_odd_units(number):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    every_part = ["faults", "pairs", "slow", "healthy", "slow-gpu", "whole-tray", "odd-rack"]
+    every_part = ["faults", "pairs", "slow", "healthy", "slow-gpu", "whole-tray", "curve", "odd-rack"]
     parser.add_argument("parts", nargs="*", default=every_part)
     parser.add_argument("--scale", type=float, default=1, help="a share of the usual number of runs")
     parser.add_argument("--workers", type=int)
@@ -225,6 +231,9 @@ def main():
                 f"{sum(again)} sites were measured again; other than passes: "
                 f"{dict(Counter(each for own in found for each in own))}"
             )
+        if "curve" in arguments.parts:
+            rejected = sum(pool.map(healthy_curves, runs(3000)))
+            print(f"healthy curves, at sites of three: {rejected} of {3 * len(runs(3000))} racks rejected", flush=True)
         if "odd-rack" in arguments.parts:
             named_rack, caught, others = map(sum, zip(*pool.map(odd_rack, runs(300)), strict=True))
             print(

@@ -50,11 +50,30 @@ def items(step, edit, racks=3, checks=CURVE):
         ("r01/", slower(10, range(2**40), [IN_PLACE]), 1, "warn"),
         # One noisy sweep is cleared by fresh ones, and a dip that every rack has is no fault.
         ("r01/all_reduce-1", slower(2, range(2**17)), 3, None),
+        # Nor does a peer's one lucky sweep reject the other two.
+        ("r02/all_reduce-1", slower(0.65, range(2**17)), 3, None),
         ("all_reduce", slower(3, [2**30]), 3, None),
     ],
 )
 def test_a_rack_that_is_slow_at_some_sizes(step, edit, racks, status):
     assert items(step, edit, racks) == ([(status, "r01", "curve")] if status else [])
+
+
+def test_a_peer_that_stays_faster_rejects_the_other_two():
+    assert items("r02/", slower(0.65, range(2**17))) == [("fail", "r01", "curve"), ("fail", "r03", "curve")]
+
+
+def test_a_fault_in_a_peers_fresh_sweep_is_reported():
+    plan = small_plan(3, checks=CURVE)
+
+    class Twice(Edited):
+        def _edited(self, outcome):
+            is_fresh = "confirm" in outcome.step.id
+            self.edit = swap("values : 0 OK", "values : 8 FAILED") if is_fresh else slower(0.65, range(2**17))
+            return super()._edited(outcome)
+
+    results = judge(collect(plan, Twice(plan, "r02/(all_reduce-1|curve-confirm)", None)))
+    assert ("r02", "wrong-values") in punch_list(results)
 
 
 def test_the_curve_is_compared_with_the_racks_own_past():

@@ -24,6 +24,13 @@ class _Reference:
     words: str
     decisive: bool
     cause: str | None = None
+    witness: Domain | None = None
+    """The peer whose figure the level is, if this run can measure it again."""
+
+
+def _due(run: Context) -> dict[str, Domain]:
+    """The domains whose figures this run has measured, by name."""
+    return {domain.name: domain for domain in run.plan.domains if not run.carries(domain, run.check.phase)}
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,7 @@ class Comparison:
         alike: dict[tuple[str, str, str], list[Measurement]] = defaultdict(list)
         for figure in figures:
             alike[figure.name, figure.setup, figure.software].append(figure)
-        due = {domain.name: domain for domain in run.plan.domains if not run.carries(domain, run.check.phase)}
-        alone, settled = dict[str, None](), dict[str, bool]()
+        due, alone, settled = _due(run), dict[str, None](), dict[str, bool]()
         for figure in (figure for figure in figures if figure.where in due):
             peers = self._peers(run, figure, alike[figure.name, figure.setup, figure.software], figure.where in owed)
             references = [*peers, *self._baselines(run, figure)]
@@ -63,17 +69,19 @@ class Comparison:
         enough, kind = run.plan.criteria.method.racks_to_compare, (figure.name, figure.setup, figure.software)
         earlier = run.plan.earlier.peers if len(group) < enough or owed else ()
         stored = [peer for peer in earlier if (peer.name, peer.setup, peer.software) == kind]
-        values = [
-            peer.value
+        peers = [
+            peer
             for index, peer in enumerate((*group, *stored))
             if peer.where != figure.where and can_be_peer(run, figure, peer, is_stored=index >= len(group))
         ]
-        if not values:
+        if not (values := [peer.value for peer in peers]):
             return []
         # Of two middle values it takes the better, so that two slow racks in three do not hide each other.
         level = median_low(values) if self.lower_is_better else median_high(values)
         decisive = len(group) + owed * len(stored) >= enough
-        return [_Reference(level, f"{len(values)} peer{'s' * (len(values) > 1)}", decisive)]
+        at_level = {peer.where for peer in peers if peer.value == level and peer in group}
+        witness = next((each for each in _due(run).values() if each.name in at_level and run.holds(each)), None)
+        return [_Reference(level, f"{len(values)} peer{'s' * (len(values) > 1)}", decisive, witness=witness)]
 
     def _baselines(self, run: Context, figure: Measurement) -> list[_Reference]:
         def index() -> dict[tuple[str, str, str], list[_Reference]]:
@@ -99,6 +107,15 @@ class Comparison:
             yield from (item for item in fresh if isinstance(item, Finding))
             for again in (item for item in fresh if isinstance(item, Measurement)):
                 value, count = median(again.samples), len(again.samples)
+        references = [*references]
+        for index, reference in enumerate(references):
+            if count and reference.witness and limit.fail < self._gap(value, reference) <= _BEYOND_DOUBT * limit.fail:
+                # The level is one measurement too, and a peer's lucky one must not reject the others.
+                for item in self.again(run, reference.witness, figure.name):
+                    if isinstance(item, Measurement):
+                        references[index] = replace(reference, level=median(item.samples))
+                    elif item.status is not Status.SKIPPED:
+                        yield item
         gaps = [(self._gap(value, reference), reference) for reference in references]
         finding = Finding(
             Status.PASS,
