@@ -18,8 +18,12 @@ from harness.store import files, seal
 from harness.store.run_folder import RunFolder, exclusive
 from harness.workflows import certificate, kept_readings
 from harness.workflows.judge_again import Comparison, compare_certificate, compare_run
+from harness.workflows.meanwhile import meanwhile
 from harness.workflows.observer import SILENT, Observer
 from harness.workflows.still_stands import refuse_if_overtaken
+
+LARGE_RUN_STEPS = 1000
+"""From here on, the pages are made on another core while the evidence is judged."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class _Subject:
     render: Callable[[Sequence[Signer]], str]
     judge_again: Callable[[], Comparison]
     required_roles: tuple[str, ...]
+    is_large: bool = False
 
 
 def _subject(path: Path, observer: Observer) -> _Subject:
@@ -67,6 +72,7 @@ def _subject(path: Path, observer: Observer) -> _Subject:
         lambda signers: page.render(stored, files.runbooks(), signers),
         lambda: compare_run(stored, folder, observer),
         folder.site().signoff.roles,
+        len(stored.steps) >= LARGE_RUN_STEPS,
     )
 
 
@@ -105,18 +111,6 @@ def sign(
             seal.refuse_if_unsealable(path)
         if acceptance and not refuse_if_overtaken(path):
             observer.warn("the site's other runs are not here, so it was not checked that none has failed since")
-        again = subject.judge_again()
-        if again.unjudged and not sealed:
-            raise InputError(f"{path}: the first signature needs every check judged again; {again.notes[0]}")
-        if differences := again.differences:
-            raise InputError(
-                f"{path}: its results are not those of its evidence ({differences[0]}); run rackcheck score, "
-                "and read the report again"
-            )
-        if not sealed:
-            # The page that is sealed is the one that these results give, whatever was done to the file.
-            files.write(path / "report.html", subject.render(()))
-            kept_readings.discard(path)
         signer = Signer(
             f"{len(seal.statements(path)) + 1:02}-{role}",
             identity,
@@ -125,10 +119,18 @@ def sign(
             acceptance,
             subject.provisional if accept_provisional else (),
         )
-        report, sums = (
-            subject.render((*before, signer)).encode(),
-            (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing),
-        )
+
+        def pages() -> tuple[str, bytes]:
+            return "" if sealed else subject.render(()), subject.render((*before, signer)).encode()
+
+        with meanwhile(pages, subject.is_large) as rendered:
+            _refuse_if_judged_otherwise(path, subject.judge_again(), sealed)
+            unsigned_report, report = rendered()
+        if not sealed:
+            # The page that is sealed is the one that these results give, whatever was done to the file.
+            files.write(path / "report.html", unsigned_report)
+            kept_readings.discard(path)
+        sums = (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing)
         statement = Statement(
             signer,
             subject.name,
@@ -144,6 +146,16 @@ def sign(
         if missing := missing_roles(subject.required_roles, seal.signers(path)):
             observer.note(f"It counts as signed once these have signed too: {', '.join(missing)}")
     return statement
+
+
+def _refuse_if_judged_otherwise(path: Path, again: Comparison, sealed: bool) -> None:
+    if again.unjudged and not sealed:
+        raise InputError(f"{path}: the first signature needs every check judged again; {again.notes[0]}")
+    if differences := again.differences:
+        raise InputError(
+            f"{path}: its results are not those of its evidence ({differences[0]}); run rackcheck score, "
+            "and read the report again"
+        )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Waiving, signing and verifying take short cuts. None may change a result."""
 
 import gzip
+import multiprocessing
+import os
 import re
 import shutil
 
@@ -11,7 +13,8 @@ from harness.engine import read_ahead
 from harness.engine.judge import judge
 from harness.store import files
 from harness.store.run_folder import RunFolder
-from harness.workflows import judge_again, kept_readings
+from harness.workflows import judge_again, kept_readings, sign
+from harness.workflows.meanwhile import meanwhile
 from harness.workflows.observer import Observer
 from harness.workflows.results import judge_folder, open_contents
 from tests.support.cli import rackcheck, results_of
@@ -99,6 +102,28 @@ def test_workers_read_the_loads_and_change_no_result(tmp_path, monkeypatch, step
     assert steps_read
     assert not [step for step in steps_read if "soak" in step]
     assert (shares == sorted(shares), shares[0], shares[-1] > 0.99) == (True, 0, True)
+
+
+def test_pages_made_on_another_core_are_the_ones_that_are_sealed(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(sign, "LARGE_RUN_STEPS", 0)
+    report, signers = (run / "report.html").read_text(), Signers(tmp_path)
+    (run / "report.html").write_text("edited")
+    for role in ("engineer", "customer"):
+        signers.sign(run, role)
+    assert (run / "report.html").read_text() == report
+    assert all(f"{role}@example.com" in (run / "signoff/02-customer.html").read_text() for role in signers.keys)
+    assert "Verified" in signers.verify(run)
+
+
+@pytest.mark.parametrize("worth_a_fork", [False, True])
+def test_work_on_another_core_gives_its_result_or_its_error_and_leaves_no_process(worth_a_fork):
+    with meanwhile(os.getpid, worth_a_fork) as result:
+        assert (result() != os.getpid()) == worth_a_fork
+    with meanwhile(lambda: 1 / 0, worth_a_fork) as result, pytest.raises(ZeroDivisionError):
+        result()
+    with meanwhile(lambda: bytes(2**22), worth_a_fork):
+        pass
+    assert multiprocessing.active_children() == []
 
 
 def test_mistakes_are_refused_before_any_evidence_is_judged(run, tmp_path, monkeypatch, steps_read):
