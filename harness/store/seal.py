@@ -18,7 +18,6 @@ from harness.store import files
 SUMS = "SHA256SUMS"
 SIGNOFF = "signoff"
 _BATCH = 256
-_BLOCK_BYTES = 2**16
 
 Tell = Callable[[float], None] | None
 """Hears the share of the files that has been hashed."""
@@ -49,12 +48,8 @@ def _digests(folder: Path, skip: tuple[str, ...] = (), tell: Tell = None) -> dic
     def digest(name: str) -> str:
         if not listing[name]:
             return "not a plain file"
-        # Most files are tiny, and hashlib.file_digest would clear a large buffer for each.
-        content = hashlib.sha256()
         with (folder / name).open("rb", buffering=0) as file:
-            while block := file.read(_BLOCK_BYTES):
-                content.update(block)
-        return content.hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     names = list(listing)
     batches = [names[start : start + _BATCH] for start in range(0, len(names), _BATCH)]
