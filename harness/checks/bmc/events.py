@@ -14,12 +14,13 @@ from harness.checks.bmc.readings import (
     visit_label,
 )
 from harness.checks.bmc.watch import new_faults
+from harness.checks.common.after_load import needs_after
 from harness.model import hosts
 from harness.model.artifacts import Untested
 from harness.model.bmc import Role
 from harness.model.finding import Finding, Phase, Status, host_of
 from harness.model.plan import Domain
-from harness.sdk.check import ACCEPTANCE, EVERY, WITH_SLURM, Check, CheckOutput, Needs, Stage, domain_check
+from harness.sdk.check import ACCEPTANCE, EVERY, WITH_SLURM, Check, CheckOutput, Stage, domain_check
 from harness.sdk.context import Context
 from harness.sdk.limits import passed
 from harness.tools.redfish import Bmc, Event
@@ -108,7 +109,7 @@ def _events_check(phase: Phase) -> Check:
         f"{phase}.bmc-events",
         "bmc-event",
         passes="BMCs show no new event, leak or failed supply",
-        needs=Needs.TRAYS if phase in (Phase.COMPUTE, Phase.SCALE_UP) else Needs.DOMAIN,
+        needs=needs_after(phase),
         profiles=_PROFILES[phase],
         optional=True,
         edition=EDITION,

@@ -31,6 +31,11 @@ _PROFILES = {Phase.COMPUTE: EVERY, Phase.SCALE_UP: EVERY, Phase.SOAK: ACCEPTANCE
 _WITH_XIDS = (Phase.COMPUTE, Phase.SCALE_UP, Phase.SCALE_OUT, Phase.SOAK)
 
 
+def needs_after(phase: Phase) -> Needs:
+    """For a check of what a phase's load did. Two phases can load some of a domain's trays without the rest."""
+    return Needs.TRAYS if phase in (Phase.COMPUTE, Phase.SCALE_UP) else Needs.DOMAIN
+
+
 def counters_after(run: Context, phase: Phase) -> list[counters.Counters]:
     """The counter checks to repeat after a load, less those that the site leaves out."""
     left_out = "links.error-counters" not in run.plan.scope.checks and Phase.LINKS in run.plan.scope.phases
@@ -187,7 +192,7 @@ def _growth_check(phase: Phase) -> Check:
         f"{phase}.error-growth",
         _COUNTERS[phase][0].cause,
         passes=f"readings show no growth of a tray's {names} error counters",
-        needs=Needs.TRAYS if phase is Phase.SCALE_UP else Needs.DOMAIN,
+        needs=needs_after(phase),
         profiles=_PROFILES.get(phase, WITH_SLURM),
         stage=Stage.WATCH,
         first_readings=first_readings,
@@ -204,7 +209,7 @@ def _xid_check(phase: Phase) -> Check:
         f"{phase}.xids",
         "xid",
         passes="readings show no new Xid or other hardware error on a tray",
-        needs=Needs.TRAYS if phase in (Phase.COMPUTE, Phase.SCALE_UP) else Needs.DOMAIN,
+        needs=needs_after(phase),
         profiles=_PROFILES.get(phase, WITH_SLURM),
         edition=first_edition(phase),
         stage=Stage.WATCH,

@@ -1,7 +1,7 @@
 """Compares racks' figures that have limits of their own, such as a latency, with other racks and with their past."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median, median_high, median_low
 
@@ -28,11 +28,6 @@ class _Reference:
     """The peer whose figure the level is, if this run can measure it again."""
 
 
-def _due(run: Context) -> dict[str, Domain]:
-    """The domains whose figures this run has measured, by name."""
-    return {domain.name: domain for domain in run.plan.domains if not run.carries(domain, run.check.phase)}
-
-
 @dataclass(frozen=True)
 class Comparison:
     what: str
@@ -48,9 +43,11 @@ class Comparison:
         alike: dict[tuple[str, str, str], list[Measurement]] = defaultdict(list)
         for figure in figures:
             alike[figure.name, figure.setup, figure.software].append(figure)
-        due, alone, settled = _due(run), dict[str, None](), dict[str, bool]()
+        due = {domain.name: domain for domain in run.plan.domains if not run.carries(domain, run.check.phase)}
+        alone, settled = dict[str, None](), dict[str, bool]()
         for figure in (figure for figure in figures if figure.where in due):
-            peers = self._peers(run, figure, alike[figure.name, figure.setup, figure.software], figure.where in owed)
+            group = alike[figure.name, figure.setup, figure.software]
+            peers = self._peers(run, figure, group, figure.where in owed, due.values())
             references = [*peers, *self._baselines(run, figure)]
             findings = list(self._compare(run, due[figure.where], figure, references))
             yield from findings
@@ -64,7 +61,9 @@ class Comparison:
         ):
             yield Finding(Status.SKIPPED, name, STILL_IN_DOUBT)
 
-    def _peers(self, run: Context, figure: Measurement, group: Sequence[Measurement], owed: bool) -> list[_Reference]:
+    def _peers(
+        self, run: Context, figure: Measurement, group: Sequence[Measurement], owed: bool, due: Iterable[Domain]
+    ) -> list[_Reference]:
         """Figures from other runs only warn, unless the rack is being retested because it was slow."""
         enough, kind = run.plan.criteria.method.racks_to_compare, (figure.name, figure.setup, figure.software)
         earlier = run.plan.earlier.peers if len(group) < enough or owed else ()
@@ -80,7 +79,7 @@ class Comparison:
         level = median_low(values) if self.lower_is_better else median_high(values)
         decisive = len(group) + owed * len(stored) >= enough
         at_level = {peer.where for peer in peers if peer.value == level and peer in group}
-        witness = next((each for each in _due(run).values() if each.name in at_level and run.holds(each)), None)
+        witness = next((each for each in due if each.name in at_level and run.holds(each)), None)
         return [_Reference(level, f"{len(values)} peer{'s' * (len(values) > 1)}", decisive, witness=witness)]
 
     def _baselines(self, run: Context, figure: Measurement) -> list[_Reference]:
@@ -96,6 +95,15 @@ class Comparison:
     def _gap(self, value: float, reference: _Reference) -> float:
         return percent_below(value, reference.level) * (-1 if self.lower_is_better else 1)
 
+    def _with_fresh_level(self, run: Context, reference: _Reference, name: str) -> Generator[Finding, None, _Reference]:
+        """Measures the peer again, since its one lucky measurement must not reject the others. Yields its faults."""
+        for item in self.again(run, reference.witness, name) if reference.witness else ():
+            if isinstance(item, Measurement):
+                reference = replace(reference, level=median(item.samples))
+            elif item.status is not Status.SKIPPED:
+                yield item
+        return reference
+
     def _compare(
         self, run: Context, domain: Domain, figure: Measurement, references: list[_Reference]
     ) -> Iterator[Finding]:
@@ -107,16 +115,11 @@ class Comparison:
             yield from (item for item in fresh if isinstance(item, Finding))
             for again in (item for item in fresh if isinstance(item, Measurement)):
                 value, count = median(again.samples), len(again.samples)
-        references = [*references]
-        for index, reference in enumerate(references):
-            if count and reference.witness and limit.fail < self._gap(value, reference) <= _BEYOND_DOUBT * limit.fail:
-                # The level is one measurement too, and a peer's lucky one must not reject the others.
-                for item in self.again(run, reference.witness, figure.name):
-                    if isinstance(item, Measurement):
-                        references[index] = replace(reference, level=median(item.samples))
-                    elif item.status is not Status.SKIPPED:
-                        yield item
-        gaps = [(self._gap(value, reference), reference) for reference in references]
+        gaps = []
+        for reference in references:
+            if count and limit.fail < self._gap(value, reference) <= _BEYOND_DOUBT * limit.fail:
+                reference = yield from self._with_fresh_level(run, reference, figure.name)
+            gaps.append((self._gap(value, reference), reference))
         finding = Finding(
             Status.PASS,
             domain.name,

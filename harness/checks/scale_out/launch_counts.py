@@ -19,7 +19,8 @@ _TO_SHOW_A_SPREAD = 2
 def fewest(run: Context, name: str, pair: Sequence[Domain], pairs: Iterable[Sequence[str]], full: int) -> int:
     """The launches after which a pair may stop, if they are clear. `pairs` names every pair of the same check.
 
-    A test that scores no rack takes the short count. Two pairs that share a rack take turns, and half each.
+    A test that scores no rack takes the short count. Two pairs that share a rack must run one after the other, so
+    each takes half.
     """
     method = run.plan.criteria.method
     if not (method.stop_when_clear and run.plan.policy.full_repeats) or _is_in_doubt(run, pair):

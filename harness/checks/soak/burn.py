@@ -63,8 +63,12 @@ def spell_seconds(run: Context, domain: Domain) -> int:
     return round(60 * _SPELL_STEPS * step_minutes(run, domain))
 
 
+def cycle_step_id(domain: Domain, cycle: int) -> str:
+    return f"{domain.name}/soak-{cycle}-burn"
+
+
 def launch(run: Context, domain: Domain, cycle: int) -> Burned:
-    step_id, trays = f"{domain.name}/soak-{cycle}-burn", run.trays_of(domain)
+    step_id, trays = cycle_step_id(domain, cycle), run.trays_of(domain)
     if runs_by_name(run):
         return spell(run, domain, step_id, trays, spell_seconds(run, domain))
     command = Command(burn.argv(run.plan.site), _LIMIT_S, _TYPICAL_S, run.plan.site.env)

@@ -145,7 +145,7 @@ def _cycle(run: Context, domain: Domain, soak: Soak) -> None:
         _note(run, soak, watch.after_cycle(run, domain, soak.watched, soak.cycles, soak.hours))
 
 
-def read_only(run: Context, domain: Domain, numbers: range) -> None:
+def read_without_judging(run: Context, domain: Domain, numbers: range) -> None:
     """Reads the steps of some cycles, without those before them, and drops what they show of the soak."""
     soak = Soak(watched=watch.as_after(run, domain, numbers.start - 1) if is_watched(run) else watch.Watch())
     for number in numbers:
@@ -232,7 +232,7 @@ def _floor(run: Context, domain: Domain, name: str) -> Limit | None:
 
 def _burn(run: Context, domain: Domain, soak: Soak) -> None:
     burned = burn.launch(run, domain, soak.cycles)
-    _ran(run, soak, f"{domain.name}/soak-{soak.cycles}-burn")
+    _ran(run, soak, burn.cycle_step_id(domain, soak.cycles))
     if is_watched(run):
         _note(run, soak, watch.under_power(run, domain, soak.watched, soak.cycles, burn.spell_seconds(run, domain) / 2))
     _note(run, soak, list(burned.faults), LOAD, ends=True)
