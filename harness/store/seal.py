@@ -1,11 +1,12 @@
 """Seals a folder with SHA256SUMS, and signs it with `ssh-keygen -Y`. Stock tools can check both."""
 
 import hashlib
+import io
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -41,24 +42,24 @@ def _listing(folder: Path, skip: tuple[str, ...] = ()) -> dict[str, bool]:
     return dict(sorted(found.items()))
 
 
-def _digests(folder: Path, skip: tuple[str, ...] = (), tell: Tell = None) -> dict[str, str]:
+def _digests(folder: Path, listing: dict[str, bool], tell: Tell = None) -> dict[str, str]:
     """Each file's digest, by relative path. Reading and hashing both let other threads run, so they use every core."""
-    listing, digests = _listing(folder, skip), dict[str, str]()
+    found: dict[str, str] = {}
 
     def digest(name: str) -> str:
         if not listing[name]:
             return "not a plain file"
-        with (folder / name).open("rb", buffering=0) as file:
+        with io.FileIO(f"{folder}/{name}") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     names = list(listing)
     batches = [names[start : start + _BATCH] for start in range(0, len(names), _BATCH)]
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         for batch in threads.map(lambda own: {name: digest(name) for name in own}, batches):
-            digests |= batch
+            found |= batch
             if tell:
-                tell(len(digests) / len(names))
-    return digests
+                tell(len(found) / len(names))
+    return found
 
 
 def refuse_if_unsealable(folder: Path) -> None:
@@ -67,9 +68,17 @@ def refuse_if_unsealable(folder: Path) -> None:
             raise InputError(f"{folder / name}: only plain files with plain names can be sealed; remove it")
 
 
-def sums(folder: Path, tell: Tell = None) -> bytes:
+def digests(folder: Path, tell: Tell = None, without: Iterable[str] = ()) -> dict[str, str]:
+    """Of the files that a seal covers. `without` names some at the top of the folder."""
+    return _digests(folder, _listing(folder, (SUMS, SIGNOFF, *without)), tell)
+
+
+def sums(folder: Path, tell: Tell = None, known: Mapping[str, str] | None = None) -> bytes:
+    """The text of SHA256SUMS. `known` gives the digests of files that have been hashed already."""
     refuse_if_unsealable(folder)
-    return "".join(f"{digest}  {name}\n" for name, digest in _digests(folder, (SUMS, SIGNOFF), tell).items()).encode()
+    listing, known = _listing(folder, (SUMS, SIGNOFF)), known or {}
+    found = {**known, **_digests(folder, {name: listing[name] for name in listing.keys() - known.keys()}, tell)}
+    return "".join(f"{found[name]}  {name}\n" for name in listing).encode()
 
 
 def refuse_if_unfit(key: Path, others: Sequence[Signer]) -> None:
@@ -94,7 +103,7 @@ def _refuse_if_used(key: Path, fingerprint: str | None, others: Sequence[Signer]
 
 
 def signoff_digests(folder: Path) -> dict[str, str]:
-    return _digests(folder / SIGNOFF)
+    return _digests(folder / SIGNOFF, _listing(folder / SIGNOFF))
 
 
 def statements(folder: Path) -> list[Statement]:
@@ -162,7 +171,7 @@ def tampering(folder: Path, allowed_signers: Path | None, tell: Tell = None) -> 
         ]
     seal = (folder / SUMS).read_bytes()
     listed = {name: digest for digest, name in re.findall(r"^(\w{64})  (.+)$", seal.decode(errors="replace"), re.M)}
-    faults = list(_differences(listed, _digests(folder, (SUMS, SIGNOFF), tell)))
+    faults = list(_differences(listed, digests(folder, tell)))
     found = signoff_digests(folder)
     stems = sorted({name.partition(".")[0] for name in found})
     due: dict[str, str] = {}

@@ -6,6 +6,8 @@ from multiprocessing import get_context
 from typing import TypeVar, cast
 
 T = TypeVar("T")
+LARGE_RUN_STEPS = 1000
+"""A run of this many steps takes long enough to judge that a fork is worth its cost."""
 
 
 @contextmanager

@@ -18,12 +18,11 @@ from harness.store import files, seal
 from harness.store.run_folder import RunFolder, exclusive
 from harness.workflows import certificate, kept_readings
 from harness.workflows.judge_again import Comparison, compare_certificate, compare_run
-from harness.workflows.meanwhile import meanwhile
+from harness.workflows.meanwhile import LARGE_RUN_STEPS, meanwhile
 from harness.workflows.observer import SILENT, Observer
 from harness.workflows.still_stands import refuse_if_overtaken
 
-LARGE_RUN_STEPS = 1000
-"""From here on, the pages are made on another core while the evidence is judged."""
+_REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -120,17 +119,18 @@ def sign(
             subject.provisional if accept_provisional else (),
         )
 
-        def pages() -> tuple[str, bytes]:
-            return "" if sealed else subject.render(()), subject.render((*before, signer)).encode()
+        def pages_and_digests() -> tuple[str, bytes, dict[str, str]]:
+            hashed = seal.digests(path, without=[_REPORT]) if subject.is_large and not sealed else {}
+            return "" if sealed else subject.render(()), subject.render((*before, signer)).encode(), hashed
 
-        with meanwhile(pages, subject.is_large) as rendered:
+        with meanwhile(pages_and_digests, subject.is_large) as prepared:
             _refuse_if_judged_otherwise(path, subject.judge_again(), sealed)
-            unsigned_report, report = rendered()
+            unsigned_report, report, hashed = prepared()
         if not sealed:
             # The page that is sealed is the one that these results give, whatever was done to the file.
-            files.write(path / "report.html", unsigned_report)
+            files.write(path / _REPORT, unsigned_report)
             kept_readings.discard(path)
-        sums = (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing)
+        sums = (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing, hashed)
         statement = Statement(
             signer,
             subject.name,

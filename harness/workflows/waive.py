@@ -12,9 +12,11 @@ from harness.model.finding import Finding, Status, host_of, is_within
 from harness.model.plan import Plan, Waiver
 from harness.model.results import Results
 from harness.model.waiver import WaiverKey, cover_of, is_missing
+from harness.report import markup
 from harness.store.run_folder import RunFolder
 from harness.workflows import kept_readings
 from harness.workflows import results as run_results
+from harness.workflows.meanwhile import LARGE_RUN_STEPS, meanwhile
 from harness.workflows.observer import Observer
 
 _NO_OUTPUT = (
@@ -95,8 +97,12 @@ def _as_approved(folder: RunFolder) -> Results:
 def conclude(folder: RunFolder, observer: Observer | None = None) -> tuple[Results, bool]:
     """Judges the run with its new waiver, which can open gates. Also gives whether `resume` now has work to do."""
     contents = run_results.open_contents(folder, observer)
-    was_kept = kept_readings.recall(folder, contents)
-    results, work_left = judge_with_work_left(contents)
+    worth_a_fork = observer is not None and len(contents.evidence.records) >= LARGE_RUN_STEPS
+    with meanwhile(markup.compile_templates, worth_a_fork) as compiled:
+        was_kept = kept_readings.recall(folder, contents)
+        results, work_left = judge_with_work_left(contents)
+        if worth_a_fork:
+            markup.adopt(compiled())
     run_results.write_out(folder, results)
     if not was_kept:
         kept_readings.keep(folder, contents)

@@ -5,15 +5,19 @@ import multiprocessing
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
+from jinja2 import Environment
 
 from harness.checks.soak import stored
 from harness.engine import read_ahead
 from harness.engine.judge import judge
+from harness.report import markup, page
 from harness.store import files
 from harness.store.run_folder import RunFolder
 from harness.workflows import judge_again, kept_readings, sign
+from harness.workflows import waive as waiving
 from harness.workflows.meanwhile import meanwhile
 from harness.workflows.observer import Observer
 from harness.workflows.results import judge_folder, open_contents
@@ -104,7 +108,28 @@ def test_workers_read_the_loads_and_change_no_result(tmp_path, monkeypatch, step
     assert (shares == sorted(shares), shares[0], shares[-1] > 0.99) == (True, 0, True)
 
 
-def test_pages_made_on_another_core_are_the_ones_that_are_sealed(run, tmp_path, monkeypatch):
+def test_templates_compiled_on_another_core_give_the_same_report(run, monkeypatch):
+    def forget_the_templates():
+        markup._environment.cache_clear()
+        markup._bytecode.clear()
+
+    compiled_here, compile_source = [], Environment.compile
+
+    def noting(environment, source, name, *more):
+        compiled_here.append(name)
+        return compile_source(environment, source, name, *more)
+
+    monkeypatch.setattr(waiving, "LARGE_RUN_STEPS", 0)
+    monkeypatch.setattr(Environment, "compile", noting)
+    forget_the_templates()
+    waive(run, GATING)
+    assert compiled_here == []
+    forget_the_templates()
+    assert (run / "report.html").read_text() == page.render(RunFolder(run).results(), files.runbooks())
+    assert compiled_here
+
+
+def test_pages_and_digests_made_on_another_core_are_the_ones_that_are_sealed(run, tmp_path, monkeypatch):
     monkeypatch.setattr(sign, "LARGE_RUN_STEPS", 0)
     report, signers = (run / "report.html").read_text(), Signers(tmp_path)
     (run / "report.html").write_text("edited")
@@ -112,6 +137,7 @@ def test_pages_made_on_another_core_are_the_ones_that_are_sealed(run, tmp_path, 
         signers.sign(run, role)
     assert (run / "report.html").read_text() == report
     assert all(f"{role}@example.com" in (run / "signoff/02-customer.html").read_text() for role in signers.keys)
+    subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=run, check=True)
     assert "Verified" in signers.verify(run)
 
 
