@@ -178,7 +178,7 @@ class Evaluator:
         if check.phase not in self._phases_begun:
             # Few readings serve two phases, and those of a whole site would fill the memory.
             self._phases_begun.add(check.phase)
-            run.evidence.forget(run.evidence.records.values())
+            run.evidence.forget_all()
         due = [each for each in ([domain] if domain else run.plan.domains) if self._is_due(check, each)]
         run.begin(check, domain if due else None)
         items = self._judge(check, domain, due) if due else []

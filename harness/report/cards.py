@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from pathlib import PurePosixPath
 
 from harness.model.finding import Diagnosis, Phase, RetestCost
 
@@ -34,7 +33,7 @@ def cost_in_words(cost: RetestCost | None) -> str:
 
 def evidence_label(path: str) -> str:
     """`all_reduce-3` of `evidence/r02/all_reduce-3.1.out.gz`. A later attempt and an error stream say so."""
-    name = PurePosixPath(path).name
+    name = path.rpartition("/")[2]
     if not (parts := re.fullmatch(r"(.+)\.(\d+)\.(out|err|json)(?:\.gz)?", name)):
         return name
     return parts[1] + f", attempt {parts[2]}" * (parts[2] != "1") + " (errors)" * (parts[3] == "err")

@@ -101,6 +101,9 @@ class Evidence:
         for record in records:
             self._readings.pop(record.step.key, None)
 
+    def forget_all(self) -> None:
+        self._readings.clear()
+
     @contextmanager
     def passing_readings(self) -> Iterator[None]:
         """Lets go, at its end, of the readings that were first parsed within it."""

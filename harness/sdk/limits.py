@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from typing import TypeVar
 
 from harness.model.criteria import Limit
@@ -22,6 +23,7 @@ def at_most(value: float, limit: Limit, where: str, what: str) -> Finding:
     return _finding(value, limit, where, what, "over", over, None)
 
 
+@lru_cache(maxsize=4096)
 def passed(where: str) -> Finding:
     return Finding(Status.PASS, where)
 

@@ -191,7 +191,7 @@ class RunFolder:
         return record
 
     def _stream(self, record: Record, name: str) -> Path:
-        return self.path / "evidence" / f"{record.step.key}.{name}.gz"
+        return self.path / f"evidence/{record.step.key}.{name}.gz"
 
     def outputs(self, record: Record) -> dict[str, Output]:
         try:
@@ -274,5 +274,5 @@ def _unlabelled(text: str, hosts: Iterable[str]) -> dict[str, str]:
         elif (found := text.find(f"\n{host}: ", start)) >= 0:
             start = starts[host] = found + 1
     for host, (start, end) in zip(starts, pairwise((*starts.values(), len(text))), strict=True):
-        texts[host] = text[start + len(host) + 2 : end].replace(f"\n{host}: ", "\n")
+        texts[host] = "\n".join(text[start + len(host) + 2 : end].split(f"\n{host}: "))
     return texts

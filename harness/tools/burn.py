@@ -155,10 +155,10 @@ def _calm_samples(text: str) -> dict[int, GpuUnderLoad] | None:
     if not text.startswith(_TAG, start) or text.find("|", start) >= 0:
         return None
     # What is left of each line is three numbers, and a JSON parser is the quickest to read them.
-    numbers = (text[start + len(_TAG) :] + _TAG).replace(_CALM + _TAG, "|")
-    if not _NUMBERS.fullmatch(numbers):
+    numbers = (text[start + len(_TAG) :] + _TAG).split(_CALM + _TAG)
+    if not _NUMBERS.fullmatch("|".join(numbers)):
         return None
-    cells = from_json(f"[{numbers[:-1].replace('|', ',')}]")
+    cells = from_json(f"[{','.join(numbers[:-1])}]")
     indexes = cells[::3]
     count = max(indexes) + 1
     if indexes != list(range(count)) * (len(indexes) // count):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import repeat, takewhile
 
 from harness.tools import signatures
@@ -27,7 +28,7 @@ _HALF = 4
 # A soak prints millions of rows, nearly all of them whole, checked and right.
 # No group here repeats possessively: before Python 3.11.5, such a group keeps part of a failed try.
 _PLAIN_COLUMNS = ["size", "count", "type", "redop", "root", *["time", "algbw", "busbw", "#wrong"] * 2]
-_HALF_ROW = r" ++[0-9]{1,20}+(?:\.[0-9]{1,9}+)?" * 3
+_HALF_ROW = r" ++[0-9]{1,20}+\.?+[0-9]{0,9}+" * 3
 _PLAIN_ROW = rf" *+[0-9]{{1,20}}+ ++[0-9]{{1,20}}+ ++float ++(?:sum|none) ++-1{_HALF_ROW} ++0{_HALF_ROW} ++(?:0|N/A) *+"
 _PLAIN_LINES = re.compile(rf"\n(?:((?:{_PLAIN_ROW}\n)+)|((?:rackcheck-sent \S++ \S++ \S++\n)+))")
 """A stretch of such rows, or of the NICs' byte counts."""
@@ -119,7 +120,7 @@ class _Reader:
         if len(self.known_shapes) + len(self.telling_shapes) >= _MAX_SHAPES:
             self.known_shapes.clear()
             self.telling_shapes.clear()
-        if _ALWAYS_READ.search(line.translate(_NO_DIGITS)):
+        if _is_always_read(line.translate(_NO_DIGITS)):
             self.telling_shapes.add(shape)
         elif self.fault_lines < _MAX_FAULT_LINES and ("via NET/Socket" in line or _is_error(line)):
             self.fault_lines += 1
@@ -269,6 +270,12 @@ class _Reader:
 def _shapes(text: str) -> list[bytes]:
     # Unlike text, bytes translate at full speed whatever characters they hold.
     return text.encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")
+
+
+@lru_cache(maxsize=1024)
+def _is_always_read(without_digits: str) -> bool:
+    """Cached: the search is slow, and every launch prints the same kinds of line."""
+    return bool(_ALWAYS_READ.search(without_digits))
 
 
 def _is_error(line: str) -> bool:

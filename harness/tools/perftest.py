@@ -99,10 +99,12 @@ def parse(text: str) -> Perftest:
     rates: list[float] = []
     tables, unfinished = [], False
     for run in _runs_in(text):
+        _, *parts = _COLUMNS.split(run)
+        if not parts:
+            unfinished |= " BW Test" in run
+            continue
         device = _DEVICE.search(run)
         flows = (1 + ("Bidirectional" in run)) * (1 + bool(_DUAL_PORT.search(run)))
-        _, *parts = _COLUMNS.split(run)
-        unfinished |= " BW Test" in run and not parts
         for unit, body in zip(parts[::2], parts[1::2], strict=True):
             # What older versions label MB/sec is MiB/s too.
             scale = 1 if unit == "Gb" else 8 * 2**20 / 1e9

@@ -139,8 +139,8 @@ SIGNATURES = (
         r"(?i:not permitted|permission denied|insufficient permissions|^sudo:|as root|be root|root priv)",
     ),
 )
-_PATTERNS = [re.compile(each.pattern) for each in SIGNATURES]
-_ANY = re.compile("|".join(f"(?:{each.pattern})" for each in SIGNATURES))
+# These are compiled when they are first used: it is slow, and few commands meet an error.
+_ANY = "|".join(f"(?:{each.pattern})" for each in SIGNATURES)
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,127}+"
 # As nvbandwidth, NCCL, Open MPI and nccl-tests name the host; then as clush and pdsh do.
@@ -198,14 +198,15 @@ def is_error(line: str) -> bool:
 @lru_cache(maxsize=1024)
 def _has_signature(line: str) -> bool:
     """Whether it matches a known error. Cached: the search is slow, and every launch prints the same headings."""
-    return bool(_ANY.search(line) or _FIRST_TO_FAIL.search(line))
+    return bool(re.search(_ANY, line) or _FIRST_TO_FAIL.search(line))
 
 
 def explain(text: str) -> Failure | None:
     """The most telling error in output that failed, or None if no signature fits."""
     # Debug lines far outnumber the rest, and a job of many ranks prints each error many times.
     lines = [line for line in dict.fromkeys(text.splitlines()) if "NCCL INFO" not in line and is_error(line)]
-    for signature, pattern in zip(SIGNATURES, _PATTERNS, strict=True):
+    for signature in SIGNATURES if lines else ():
+        pattern = re.compile(signature.pattern)
         if found := [without_margin(line).strip() for line in lines if pattern.search(line)]:
             hosts = [host for line in found if (host := _host_in(line))] or _FIRST_TO_FAIL.findall(text)
             gpu = _GPU.search(_LABEL.sub("", found[0])) if signature.cause == "gpu-missing" else None

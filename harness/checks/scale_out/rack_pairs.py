@@ -128,8 +128,8 @@ def cleared(run: Context, test: Test, domains: Sequence[Domain]) -> dict[Domain,
 
 def _begun(run: Context, name: str) -> list[tuple[str, ...]]:
     """The names of the racks in each pair on which a check has been launched."""
-    first = f"{name.partition('.')[2]}-1"
-    scopes = {record.step.ref.scope for record in run.evidence.records.values() if record.step.ref.name == first}
+    first = f"/{name.partition('.')[2]}-1"
+    scopes = {record.step.ref.scope for record in run.evidence.records.values() if record.step.id.endswith(first)}
     return sorted(scope.members for scope in scopes if len(scope.members) == 2)
 
 
