@@ -63,6 +63,22 @@ def test_a_peer_that_stays_faster_rejects_the_other_two():
     assert items("r02/", slower(0.65, range(2**17))) == [("fail", "r01", "curve"), ("fail", "r03", "curve")]
 
 
+@pytest.mark.parametrize("racks", [3, 5])
+def test_a_peer_that_has_turned_slow_fails_and_clears_nobody(racks):
+    """All but r01 are level in their first sweeps. Whichever is swept again first has become as slow as r01."""
+    plan, turned = small_plan(racks, checks=CURVE), []
+
+    class Turning(Edited):
+        def _edited(self, outcome):
+            rack = outcome.step.id.partition("/")[0]
+            turned.extend([rack] * (rack != "r01" and not turned))
+            return super()._edited(outcome) if rack in ("r01", *turned) else outcome
+
+    results = judge(collect(plan, Turning(plan, "r01/|curve-confirm", slower(1.5, range(2**17)))))
+    assert len(turned) == 1
+    assert [(item.status, item.part) for item in results.diagnoses] == [("fail", "r01"), ("fail", *turned)]
+
+
 def test_a_fault_in_a_peers_fresh_sweep_is_reported():
     plan = small_plan(3, checks=CURVE)
 

@@ -1,7 +1,7 @@
 """Compares racks' figures that have limits of their own, such as a latency, with other racks and with their past."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from statistics import median, median_high, median_low
 
@@ -28,6 +28,20 @@ class _Reference:
     """The peer whose figure the level is, if this run can measure it again."""
 
 
+@dataclass(slots=True)
+class _Figure:
+    latest: Measurement
+    peers: Sequence[_Reference] = ()
+    baselines: Sequence[_Reference] = ()
+    was_asked_again: bool = False
+    fresh_count: int = 0
+    """How many fresh measurements `latest` is the median of."""
+
+    @property
+    def references(self) -> tuple[_Reference, ...]:
+        return (*self.peers, *self.baselines)
+
+
 @dataclass(frozen=True)
 class Comparison:
     what: str
@@ -38,28 +52,72 @@ class Comparison:
     lower_is_better: bool = False
 
     def judge(self, run: Context) -> CheckOutput:
-        figures = [item for item in run.artifacts if isinstance(item, Measurement) and item.name in self.limits]
         owed = {name for name, phase in run.plan.scope.owed.comparisons if phase is run.check.phase}
-        alike: dict[tuple[str, str, str], list[Measurement]] = defaultdict(list)
-        for figure in figures:
-            alike[figure.name, figure.setup, figure.software].append(figure)
         due = {domain.name: domain for domain in run.plan.domains if not run.carries(domain, run.check.phase)}
+        figures = [
+            _Figure(item) for item in run.artifacts if isinstance(item, Measurement) and item.name in self.limits
+        ]
+        yield from self._measure_until_sure(run, figures, due, owed)
         alone, settled = dict[str, None](), dict[str, bool]()
-        for figure in (figure for figure in figures if figure.where in due):
-            group = alike[figure.name, figure.setup, figure.software]
-            peers = self._peers(run, figure, group, figure.where in owed, due.values())
-            references = [*peers, *self._baselines(run, figure)]
-            findings = list(self._compare(run, due[figure.where], figure, references))
+        for figure in (figure for figure in figures if figure.latest.where in due):
+            where, findings = figure.latest.where, list(self._compare(run, figure))
             yield from findings
-            alone |= {} if references else dict.fromkeys(figure.racks)
-            in_doubt = not peers or any(finding.status is Status.WARN for finding in findings)
-            settled[figure.where] = settled.get(figure.where, True) and not in_doubt
+            alone |= {} if figure.references else dict.fromkeys(figure.latest.racks)
+            in_doubt = not figure.peers or any(finding.status is Status.WARN for finding in findings)
+            settled[where] = settled.get(where, True) and not in_doubt
         if alone:
             yield Untested(f"{self.what} against peers", "no other rack has comparable figures", tuple(alone))
         for name in sorted(
             name for name in owed & due.keys() if not settled.get(name) and run.plan.policy.full_repeats
         ):
             yield Finding(Status.SKIPPED, name, STILL_IN_DOUBT)
+
+    def _measure_until_sure(
+        self, run: Context, figures: Sequence[_Figure], due: Mapping[str, Domain], owed: Set[str]
+    ) -> Iterator[Finding]:
+        """Gives each figure its references, and yields what went wrong in measuring.
+
+        A fresh figure replaces the first, as a peer too. That can move the level, so it goes round until no figure is
+        in doubt. Each is measured again at most once.
+        """
+        own = {(each.latest.where, each.latest.name): each for each in figures if each.latest.where in due}
+        while True:
+            alike: dict[tuple[str, str, str], list[Measurement]] = defaultdict(list)
+            for latest in (figure.latest for figure in figures):
+                alike[latest.name, latest.setup, latest.software].append(latest)
+            for (where, name), figure in own.items():
+                group = alike[name, figure.latest.setup, figure.latest.software]
+                figure.peers = self._peers(run, figure.latest, group, where in owed, due.values())
+                figure.baselines = self._baselines(run, figure.latest)
+            doubted = dict.fromkeys(
+                (where, name)
+                for (_, name), figure in own.items()
+                for where in self._to_measure(run, figure)
+                if not own[where, name].was_asked_again
+            )
+            # While a measurement is lacking, the level may yet move, and another rack be the one to measure.
+            if not doubted or run.wanted:
+                return
+            for where, name in doubted:
+                yield from self._measure(run, due[where], own[where, name])
+
+    def _to_measure(self, run: Context, figure: _Figure) -> Iterator[str]:
+        """A rack that is behind. If it stays behind, its peer too: one lucky measurement must not reject the others."""
+        limit = run.plan.limit(self.limits[figure.latest.name]).fail
+        for reference in figure.references:
+            if limit is not None and (gap := self._gap(figure.latest.value, reference)) > limit:
+                yield figure.latest.where
+                if figure.fresh_count and reference.witness and gap <= _BEYOND_DOUBT * limit:
+                    yield reference.witness.name
+
+    def _measure(self, run: Context, domain: Domain, figure: _Figure) -> Iterator[Finding]:
+        is_suspect, figure.was_asked_again = any(self._to_measure(run, figure)), True
+        for item in self.again(run, domain, figure.latest.name):
+            if isinstance(item, Measurement):
+                figure.latest = replace(figure.latest, samples=(median(item.samples),))
+                figure.fresh_count = len(item.samples)
+            elif is_suspect or item.status is not Status.SKIPPED:
+                yield item
 
     def _peers(
         self, run: Context, figure: Measurement, group: Sequence[Measurement], owed: bool, due: Iterable[Domain]
@@ -95,34 +153,15 @@ class Comparison:
     def _gap(self, value: float, reference: _Reference) -> float:
         return percent_below(value, reference.level) * (-1 if self.lower_is_better else 1)
 
-    def _with_fresh_level(self, run: Context, reference: _Reference, name: str) -> Generator[Finding, None, _Reference]:
-        """Measures the peer again, since its one lucky measurement must not reject the others. Yields its faults."""
-        for item in self.again(run, reference.witness, name) if reference.witness else ():
-            if isinstance(item, Measurement):
-                reference = replace(reference, level=median(item.samples))
-            elif item.status is not Status.SKIPPED:
-                yield item
-        return reference
-
-    def _compare(
-        self, run: Context, domain: Domain, figure: Measurement, references: list[_Reference]
-    ) -> Iterator[Finding]:
-        limit, value, count = run.plan.limit(self.limits[figure.name]), figure.value, 0
-        if not references or limit.fail is None:
+    def _compare(self, run: Context, judged: _Figure) -> Iterator[Finding]:
+        figure, value, count = judged.latest, judged.latest.value, judged.fresh_count
+        limit = run.plan.limit(self.limits[figure.name])
+        if not judged.references or limit.fail is None:
             return
-        if any(self._gap(value, reference) > limit.fail for reference in references):
-            fresh = list(self.again(run, domain, figure.name))
-            yield from (item for item in fresh if isinstance(item, Finding))
-            for again in (item for item in fresh if isinstance(item, Measurement)):
-                value, count = median(again.samples), len(again.samples)
-        gaps = []
-        for reference in references:
-            if count and limit.fail < self._gap(value, reference) <= _BEYOND_DOUBT * limit.fail:
-                reference = yield from self._with_fresh_level(run, reference, figure.name)
-            gaps.append((self._gap(value, reference), reference))
+        gaps = [(self._gap(value, reference), reference) for reference in judged.references]
         finding = Finding(
             Status.PASS,
-            domain.name,
+            figure.where,
             "",
             max(gap for gap, _ in gaps),
             limit.fail,
