@@ -64,12 +64,14 @@ class Declared:
         if suspects := [where for where in within if self._comparisons(run, within[where], within)]:
             fresh, faults = self._confirm(run, domains, within)
             yield from faults
-            for where in suspects:
-                if figure := fresh.get(where):
-                    found = (judged[where], self._against_bound(run, figure), *self._comparisons(run, figure, fresh))
-                    judged[where] = max(found, key=lambda finding: finding.status.severity)
-                else:
-                    judged[where] = replace(run.skipped(where), message="it looks off, and was not measured again")
+            for where, figure in fresh.items():
+                gaps = self._comparisons(run, figure, fresh)
+                # Among many parts, one that is off only the second time can be so by chance.
+                gaps = gaps if where in suspects else [replace(gap, status=Status.WARN) for gap in gaps]
+                found = (judged[where], self._against_bound(run, figure), *gaps)
+                judged[where] = max(found, key=lambda finding: finding.status.severity)
+            for where in (where for where in suspects if where not in fresh):
+                judged[where] = replace(run.skipped(where), message="it looks off, and was not measured again")
         for where, figure in within.items() if self.peers else ():
             if not self._peers_of(run, figure, within):
                 yield Untested(f"{self.name} against peers", "it has no peer with a value", figure.racks)

@@ -126,6 +126,11 @@ def test_a_wrong_bit_in_a_confirming_launch_counts():
     assert punch_list(results) == [(GPU, "wrong-values"), ("r01-t04/gpu0", "gemm-slow")]
 
 
+def test_a_gpu_that_turns_slow_in_the_confirming_launches_fails():
+    results = run("probe-confirm", slowed(0.15), faults=["gpu-slow-math:r01-t04/gpu0:0.1"], checks=COMPUTE[1:])
+    assert punch_list(results) == [(GPU, "gemm-slow"), ("r01-t04/gpu0", "gemm-slow")]
+
+
 def ballot(*trays, software="aaaa"):
     """Each tray is four letters, its GPUs' digests. A capital is a GPU that does not repeat its own result."""
     results = ProbeResults(software={f"t{tray}": own for tray, own in enumerate(software)})

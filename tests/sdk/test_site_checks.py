@@ -114,6 +114,15 @@ def test_a_gap_to_its_peers_is_measured_again(tmp_path, says, again, code):
     run(tmp_path, "first", *INVENTORY, code=code)
 
 
+@pytest.mark.parametrize(("again", "status"), [("read: 4 GB/s", "fail"), ("read: 11 GB/s", "warn")])
+def test_a_peer_that_is_measured_again_is_judged_again(tmp_path, says, again, status):
+    write_small_site(tmp_path, 1, checks=[READ | {"within_percent_of_peers": 5}])
+    says["r01-t02"] = lambda step: "read: 12.5 GB/s" if "confirm" in step.id else "read: 11 GB/s"
+    says["r01-t03"] = lambda step: again if "confirm" in step.id else "read: 12.5 GB/s"
+    results = run(tmp_path, "first", *INVENTORY, code=int(status == "fail"))
+    assert [(item["part"], item["status"]) for item in results["diagnoses"]] == [("r01-t03", status)]
+
+
 def test_a_retest_refuses_another_definition_unless_nothing_was_measured(tmp_path, says):
     write_small_site(tmp_path, 1, checks=[READ | {"pattern": "wrote (?P<value>.)"}])
     assert open_items(run(tmp_path, "typo", *INVENTORY, code=3)) == [("r01", "not-measured")]

@@ -1,9 +1,9 @@
 """Each rack against its peers, and each tray against its rack: what clears every floor and is still slow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean, median, median_high
 
 from harness.checks.comparison import remeasure
 from harness.checks.comparison.slow_racks import STILL_IN_DOUBT, can_be_peer, was_slow
@@ -12,6 +12,7 @@ from harness.checks.scale_up import collectives
 from harness.model.artifacts import Measurement, Untested
 from harness.model.finding import Finding, Phase, Status
 from harness.model.place import Place
+from harness.model.results import FIRST_RELEASE
 from harness.sdk.check import EVERY, WITH_SLURM, Check, CheckOutput, Needs, Stage, site_check
 from harness.sdk.context import Context
 from harness.sdk.statistics import noise_of, percent_below, threshold
@@ -53,8 +54,7 @@ def compare(
         if peers := [
             other
             for index, other in enumerate((*group, *stored))
-            if not set(Place.of(other.where).members) & set(Place.of(figure.where).members)
-            if can_be_peer(run, figure, other, is_stored=index >= len(group))
+            if _are_apart(figure, other) and can_be_peer(run, figure, other, is_stored=index >= len(group))
         ]:
             edge = threshold(
                 run.plan.criteria, limit.fail, noise, len(figure.samples), sum(len(peer.samples) for peer in peers)
@@ -72,12 +72,15 @@ def compare(
     to_confirm = [figure for figure in suspects if decisive and healthy and remeasure.can_repeat(run, figure)]
     fresh = {figure: remeasure.measure_again(run, figure) for figure in (*to_confirm, *witnesses)} if to_confirm else {}
     yield from ((figure, result) for figure, result in fresh.items() if isinstance(result, Finding))
-    reference = [samples for figure in witnesses if isinstance(samples := fresh.get(figure), tuple)]
+    measured = {figure: result for figure, result in fresh.items() if isinstance(result, tuple)}
+    turned = [figure for figure in witnesses if _has_turned_slow(run, figure, measured, limit.fail, noise)]
+    suspects, witnesses = [*suspects, *turned], [figure for figure in witnesses if figure not in turned]
+    reference = [measured[figure] for figure in witnesses if figure in measured]
     # A retest of one rack holds none of its peers.
     reference += [figure.samples for figure in healthy if not witnesses]
     for figure, (gap, edge, count) in gaps.items():
         status, how = Status.PASS, ""
-        if figure in suspects and isinstance(samples := fresh.get(figure), tuple) and reference:
+        if figure in suspects and (samples := measured.get(figure)) and reference:
             gap = percent_below(fmean(samples), fmean(map(fmean, reference)))
             edge = threshold(run.plan.criteria, limit.fail, noise, len(samples), sum(map(len, reference)))
             status, count = Status.FAIL if gap > edge else Status.PASS, len(reference)
@@ -89,7 +92,7 @@ def compare(
         if edge > (limit.fail or 0):
             message += f"; at {noise:.1%} noise, only a gap over {edge:.1f}% can be told"
         yield (
-            figure,
+            replace(figure, samples=measured[figure]) if figure in turned else figure,
             Finding(
                 status,
                 figure.where,
@@ -103,6 +106,26 @@ def compare(
                 metric=figure.name,
             ),
         )
+
+
+def _are_apart(one: Measurement, other: Measurement) -> bool:
+    return set(Place.of(one.where).members).isdisjoint(Place.of(other.where).members)
+
+
+def _has_turned_slow(
+    run: Context,
+    peer: Measurement,
+    measured: Mapping[Measurement, tuple[float, ...]],
+    limit_percent: float | None,
+    noise: float,
+) -> bool:
+    """Whether its fresh figure is behind both its first and the others' fresh ones. Release 0.1.0 did not ask."""
+    others = [samples for other, samples in measured.items() if _are_apart(peer, other)]
+    if peer not in measured or not others or run.plan.scope.version == FIRST_RELEASE:
+        return False
+    level, samples = min(peer.value, median_high(map(fmean, others))), measured[peer]
+    edge = threshold(run.plan.criteria, limit_percent, noise, len(samples), sum(map(len, others)))
+    return percent_below(fmean(samples), level) > edge
 
 
 def _judged(run: Context, phase: Phase, figure: Measurement) -> bool:

@@ -119,13 +119,16 @@ def judge(run: Context, domain: Domain, figure: Figure) -> CheckOutput:
 def _confirm(
     run: Context, figure: Figure, first: Launched, suspects: Mapping[str, float], fresh: list[Launched]
 ) -> Iterator[Finding]:
-    """The whole rack is measured again, since a GPU's rate depends on the heat around it."""
+    """The whole rack is measured again, since a GPU's rate depends on the heat around it.
+
+    Any GPU that is then slow fails, though it was no suspect.
+    """
     limit, once = run.plan.limit(figure.peers_limit), run.plan.limit("consistency.launch")
     whole = [where for where in first.values if all(where in each.values for each in fresh)]
     means = {where: fmean(each.values[where] for each in fresh) for where in whole}
     levels = _levels(means, first.software, limit)
     slow_again = _slow(means, levels)
-    for where, gap in suspects.items():
+    for where, gap in {**suspects, **slow_again}.items():
         if where in slow_again:
             level, gap = levels[where], slow_again[where]
             message = (
