@@ -58,4 +58,5 @@ def catalogue_for(site: Site) -> Catalogue:
     return Catalogue(
         frozenset(name for name, check in registry.checks.items() if check.needs is not Needs.READING),
         {code: cause.repair for code, cause in registry.causes.items()},
+        frozenset(tray for rack in site.racks for tray in rack.trays),
     )

@@ -29,10 +29,13 @@ class Catalogue:
 
     load_checks: frozenset[str]
     usual_repairs: Mapping[str, RepairKind]
+    compute_trays: frozenset[str] = frozenset()
 
     def usual_repair(self, item: Diagnosis) -> Repaired:
         """A fault that no rack is blamed for must not cost every rack a soak. A swapped part shows by its serial."""
         kind = self.usual_repairs.get(item.code, RepairKind.SET_UP)
+        if item.is_leak and host_of(item.part) in self.compute_trays:
+            kind = RepairKind.TRAY
         return Repaired(item.part, kind if item.racks or kind is RepairKind.SET_UP else RepairKind.CABLE)
 
 

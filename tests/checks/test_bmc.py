@@ -212,6 +212,12 @@ def test_a_tray_whose_host_is_down_has_its_power_events_and_serial_on_its_card()
     assert "slot 2, tray serial 133" in item.position
 
 
+@pytest.mark.parametrize(("fault", "repair"), [(f"tray-leak:{TRAY}", "tray"), ("leak:r01-sw4", "switch-tray")])
+def test_a_leak_is_taken_to_need_a_repair_of_the_kind_of_tray_that_has_it(fault, repair):
+    [item] = judge(collect(plan_of(fault))).diagnoses
+    assert item.repair == repair
+
+
 def test_a_leak_cannot_be_skipped_and_stands_after_a_resume_that_finds_it_dry():
     skip = {"preflight.bmc-*": "No time"}
     contents = collect(plan_of(f"tray-leak:{TRAY}", skip=skip))
