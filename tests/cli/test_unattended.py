@@ -170,7 +170,9 @@ def test_a_webhook_that_never_answers_holds_up_no_result(tmp_path, hook, monkeyp
     said = rackcheck("run", "--site", site, code=1).stderr
     assert "the webhook has not heard" in said
     assert SECRET not in said
-    wait_until(lambda: hook.bodies, 30)
+    # The sender outlives the command here, and would otherwise tell the next test's server how this run ended.
+    hook.may_answer.set()
+    wait_until(lambda: len(hook.bodies) == 2, 30)
     assert hook.bodies[0].keys() == {"text", "mrkdwn"}
     assert "a fault in r01" in hook.heard[0]
 
