@@ -79,6 +79,16 @@ def test_a_peer_that_has_turned_slow_fails_and_clears_nobody(racks):
     assert [(item.status, item.part) for item in results.diagnoses] == [("fail", "r01"), ("fail", *turned)]
 
 
+def test_a_suspect_whose_fresh_sweeps_lack_the_slow_sizes_does_not_pass():
+    def edit(output):
+        is_first = not edited
+        edited.append(output)
+        return (slower(1.5, range(2**17)) if is_first else swap(r"^ *\d{1,5} +\d+ +float.*\n", ""))(output)
+
+    edited = []
+    assert ("error", "r01", "not-measured") in items("r01/(all_reduce-1|curve-confirm)", edit)
+
+
 def test_a_fault_in_a_peers_fresh_sweep_is_reported():
     plan = small_plan(3, checks=CURVE)
 

@@ -111,8 +111,12 @@ class Comparison:
                     yield reference.witness.name
 
     def _measure(self, run: Context, domain: Domain, figure: _Figure) -> Iterator[Finding]:
-        is_suspect, figure.was_asked_again = any(self._to_measure(run, figure)), True
-        for item in self.again(run, domain, figure.latest.name):
+        """Takes the figure afresh. A suspect must be measured; a peer that cannot be loaded keeps its first figure."""
+        name, is_suspect = figure.latest.name, any(self._to_measure(run, figure))
+        figure.was_asked_again = True
+        if not (fresh := list(self.again(run, domain, name))):
+            yield Finding(Status.ERROR, domain.name, f"{name} gave no figure when run again", cause="not-measured")
+        for item in fresh:
             if isinstance(item, Measurement):
                 figure.latest = replace(figure.latest, samples=(median(item.samples),))
                 figure.fresh_count = len(item.samples)
