@@ -37,7 +37,7 @@ def report(
     from harness.report import bundle as rma
     from harness.report import work_order as order
     from harness.store import files, seal
-    from harness.store.run_folder import RunFolder
+    from harness.store.run_folder import REPORT, RunFolder
 
     if bundle is not None and (csv or rack is not None):
         raise InputError("--bundle names its own part; leave out --rack and --csv")
@@ -56,8 +56,8 @@ def report(
     if whole and out is None:
         if not folder.is_sealed:
             with folder.locked():
-                files.write(run / "report.html", page.render(folder.results(), files.runbooks()))
-        print(run / seal.SIGNOFF / f"{signers[-1].stem}.html" if signers else run / "report.html")
+                files.write(run / REPORT, page.render(folder.results(), files.runbooks()))
+        print(run / seal.SIGNOFF / f"{signers[-1].stem}.html" if signers else run / REPORT)
         return
 
     results = folder.results()

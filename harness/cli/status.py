@@ -20,6 +20,7 @@ def status(
     from harness.cli import terminal
     from harness.report import site_page, summary
     from harness.store import files
+    from harness.store.run_folder import REPORT
     from harness.workflows import certificate as certifying
     from harness.workflows import site_pages
     from harness.workflows.sites import newer_edition, open_site
@@ -28,7 +29,7 @@ def status(
     standing = site_pages.write(loaded)
     if certificate and not standing.obstacles:
         certifying.write(loaded, standing, certificate)
-        files.write(certificate / "report.html", site_page.render(standing, certificate=True))
+        files.write(certificate / REPORT, site_page.render(standing, certificate=True))
     if as_json:
         print(files.to_json(standing).decode(), end="")
     else:

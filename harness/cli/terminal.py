@@ -24,7 +24,7 @@ from harness.model.results import Results
 from harness.model.step import Step
 from harness.report import summary
 from harness.store import files
-from harness.store.run_folder import RunFolder
+from harness.store.run_folder import REPORT, RunFolder
 from harness.workflows.observer import CheckResult, Observer, Progress
 
 if TYPE_CHECKING:
@@ -168,7 +168,7 @@ def say_forecast(forecast: "Forecast") -> None:
 def conclude(folder: RunFolder, results: Results) -> int:
     with suppress(OSError):
         summary.show(console(), results)
-    say(f"Report: {folder.path / 'report.html'}")
+    say(f"Report: {folder.path / REPORT}")
     return results.verdict.exit_code
 
 

@@ -114,13 +114,14 @@ def _environment() -> Environment:
 
 
 def compile_templates() -> dict[str, bytes]:
-    """Compiling takes as long as filling does. So a second process can do it, for the first to `adopt`."""
+    """Every template's bytecode. Compiling takes as long as filling, so another process may do it ahead of time."""
     for name in _environment().list_templates():
         _environment().get_template(name)
     return _bytecode
 
 
 def adopt(compiled: dict[str, bytes]) -> None:
+    """Lets this process use what `compile_templates` gave in another."""
     _bytecode.update(compiled)
 
 

@@ -25,6 +25,7 @@ def at_most(value: float, limit: Limit, where: str, what: str) -> Finding:
 
 @lru_cache(maxsize=4096)
 def passed(where: str) -> Finding:
+    """Cached: a soak passes the same places in every cycle."""
     return Finding(Status.PASS, where)
 
 

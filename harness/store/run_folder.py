@@ -23,6 +23,8 @@ from harness.model.step import JOB, Exit, ExitReason, Origin, Outcome, Output, R
 from harness.store import attachments, criteria_file, files, seal, toml_tables, upgrades
 from harness.store.files import refuse_if_used as refuse_if_used
 
+REPORT = "report.html"
+"""The page in a run folder or a certificate, without its signatures."""
 _INPUTS = (
     "site.toml",
     "criteria.toml",
@@ -274,5 +276,6 @@ def _unlabelled(text: str, hosts: Iterable[str]) -> dict[str, str]:
         elif (found := text.find(f"\n{host}: ", start)) >= 0:
             start = starts[host] = found + 1
     for host, (start, end) in zip(starts, pairwise((*starts.values(), len(text))), strict=True):
+        # Splitting and joining is quicker here than str.replace, which searches the text twice.
         texts[host] = "\n".join(text[start + len(host) + 2 : end].split(f"\n{host}: "))
     return texts

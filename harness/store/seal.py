@@ -69,7 +69,7 @@ def refuse_if_unsealable(folder: Path) -> None:
 
 
 def digests(folder: Path, tell: Tell = None, without: Iterable[str] = ()) -> dict[str, str]:
-    """Of the files that a seal covers. `without` names some at the top of the folder."""
+    """The digest of each file that a seal covers, less the files at the top of the folder that `without` names."""
     return _digests(folder, _listing(folder, (SUMS, SIGNOFF, *without)), tell)
 
 

@@ -28,7 +28,7 @@ _HALF = 4
 # A soak prints millions of rows, nearly all of them whole, checked and right.
 # No group here repeats possessively: before Python 3.11.5, such a group keeps part of a failed try.
 _PLAIN_COLUMNS = ["size", "count", "type", "redop", "root", *["time", "algbw", "busbw", "#wrong"] * 2]
-_HALF_ROW = r" ++[0-9]{1,20}+\.?+[0-9]{0,9}+" * 3
+_HALF_ROW = r" ++[0-9]{1,20}+(?:\.[0-9]{1,9}+)?" * 3
 _PLAIN_ROW = rf" *+[0-9]{{1,20}}+ ++[0-9]{{1,20}}+ ++float ++(?:sum|none) ++-1{_HALF_ROW} ++0{_HALF_ROW} ++(?:0|N/A) *+"
 _PLAIN_LINES = re.compile(rf"\n(?:((?:{_PLAIN_ROW}\n)+)|((?:rackcheck-sent \S++ \S++ \S++\n)+))")
 """A stretch of such rows, or of the NICs' byte counts."""

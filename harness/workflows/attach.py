@@ -9,7 +9,7 @@ from harness.model.attachment import Attachment
 from harness.model.errors import InputError
 from harness.report import page
 from harness.store import attachments, files
-from harness.store.run_folder import RunFolder
+from harness.store.run_folder import REPORT, RunFolder
 
 
 def attach(path: Path, source: Path, about: str) -> Attachment:
@@ -34,5 +34,5 @@ def attach(path: Path, source: Path, about: str) -> Attachment:
         if results:
             results = replace(results, attachments=attachments.listed(path))
             folder.write_results(results)
-            files.write(path / "report.html", page.render(results, files.runbooks()))
+            files.write(path / REPORT, page.render(results, files.runbooks()))
     return attachment

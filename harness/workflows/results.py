@@ -10,7 +10,7 @@ from harness.model.step import Visit
 from harness.report import junit, page
 from harness.sdk.evidence import Evidence
 from harness.store import attachments, files
-from harness.store.run_folder import RunFolder
+from harness.store.run_folder import REPORT, RunFolder
 from harness.workflows import kept_readings
 from harness.workflows.observer import Observer
 
@@ -40,7 +40,7 @@ def conclude(folder: RunFolder, contents: Contents | None = None) -> Results:
 
 def write_out(folder: RunFolder, results: Results) -> None:
     folder.write_results(results)
-    files.write(folder.path / "report.html", page.render(results, files.runbooks()))
+    files.write(folder.path / REPORT, page.render(results, files.runbooks()))
     if (folder.path / JUNIT).exists():
         files.write(folder.path / JUNIT, junit.render(results))
 

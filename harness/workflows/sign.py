@@ -15,14 +15,12 @@ from harness.model.signoff import Signer, Statement, missing_roles
 from harness.model.site_status import SiteStatus
 from harness.report import page, site_page
 from harness.store import files, seal
-from harness.store.run_folder import RunFolder, exclusive
+from harness.store.run_folder import REPORT, RunFolder, exclusive
 from harness.workflows import certificate, kept_readings
 from harness.workflows.judge_again import Comparison, compare_certificate, compare_run
 from harness.workflows.meanwhile import LARGE_RUN_STEPS, meanwhile
 from harness.workflows.observer import SILENT, Observer
 from harness.workflows.still_stands import refuse_if_overtaken
-
-_REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def sign(
         )
 
         def pages_and_digests() -> tuple[str, bytes, dict[str, str]]:
-            hashed = seal.digests(path, without=[_REPORT]) if subject.is_large and not sealed else {}
+            hashed = seal.digests(path, without=[REPORT]) if subject.is_large and not sealed else {}
             return "" if sealed else subject.render(()), subject.render((*before, signer)).encode(), hashed
 
         with meanwhile(pages_and_digests, subject.is_large) as prepared:
@@ -128,7 +126,7 @@ def sign(
             unsigned_report, report, hashed = prepared()
         if not sealed:
             # The page that is sealed is the one that these results give, whatever was done to the file.
-            files.write(path / _REPORT, unsigned_report)
+            files.write(path / REPORT, unsigned_report)
             kept_readings.discard(path)
         sums = (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing, hashed)
         statement = Statement(

@@ -30,6 +30,8 @@ class _Reference:
 
 @dataclass(slots=True)
 class _Figure:
+    """A rack's figure, and the levels that it is compared with. Both change as racks are measured again."""
+
     latest: Measurement
     peers: Sequence[_Reference] = ()
     baselines: Sequence[_Reference] = ()

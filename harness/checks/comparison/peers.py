@@ -119,7 +119,10 @@ def _has_turned_slow(
     limit_percent: float | None,
     noise: float,
 ) -> bool:
-    """Whether its fresh figure is behind both its first and the others' fresh ones. Release 0.1.0 did not ask."""
+    """Whether a peer's fresh figure is behind both its first and the others' fresh ones.
+
+    Never in a run that release 0.1.0 made: that release did not check this, and its signed runs must still verify.
+    """
     others = [samples for other, samples in measured.items() if _are_apart(peer, other)]
     if peer not in measured or not others or run.plan.scope.version == FIRST_RELEASE:
         return False
