@@ -1,16 +1,20 @@
-"""Makes the files under 0.1.0/ with that release's own code.
+"""Stores what this release leaves with its users, in a folder that is named after its version.
 
-    python -m tests.release.make CHECKOUT
+    python -m tests.release.make
 
-They stand for what users hold, so never make them again to get a test to pass. The archive has:
+Run it once, at the commit that is released. The files stand for what users hold, so never make them again to get a
+test to pass. The archive has:
 
     allowed_signers          public keys; the private ones are thrown away
     hall/                    a pinned, simulated GB300 site of two small racks, with its runs and its certificate
     ethernet/                a Rubin site with one signed acceptance, for the parsers that InfiniBand does not use
     shipped/                 a site pinned to each generation's shipped criteria
+    equipped/                a certified site with BMCs, its own check, [env], two signers, an attachment and pruning
+    no-pytorch/              a site whose trays lack PyTorch
+
+The archive of 0.1.0 has only the first four. That of 0.2.0 also has first-edition/, a site that says `edition = 1`.
 """
 
-import argparse
 import getpass
 import gzip
 import itertools
@@ -24,20 +28,20 @@ import sys
 import tarfile
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from unittest import mock
 
 import tomlkit
 
+import rackcheck as api
 from tests.release import stored
 from tests.release.commands import command_names, flags_of, rackcheck, results_of, set_simulator, sign
-from tests.release.names import public_names
 from tests.support.sshd import make_key, public_key
 
 # A run records where its site file was, so the sites are made under a path that says nothing of this machine.
 ROOT = Path("/tmp/site")
 SITES, KEYS = ROOT / "sites", ROOT / "keys"
+RELEASE = stored.Release(api.__version__)
 ROLES = {"engineer": "ed25519", "customer": "ecdsa"}
 SLOW_PARTS = {"r01": "rack-slow:r01:0.12", "r02-t02/nic1": "nic-slow:r02-t02/nic1:0.08"}
 
@@ -46,11 +50,14 @@ class Killed(BaseException):
     """Ends a run as kill -9 would, with no results."""
 
 
-def write_site(path, generation, trays, **keys):
+def write_site(path, generation, trays, bmcs=False, **keys):
     racks = [
         {"name": name, "nodes": f"{name}-t[01-{trays:02}]", "switches": f"{name}-sw[1-9]", "unit": "su1"}
         for name in ("r01", "r02")
     ]
+    for rack in racks if bmcs else ():
+        name = rack["name"]
+        rack.update(bmcs=f"{name}-bmc[01-{trays:02}]", switch_bmcs=f"{name}-swbmc[1-9]", power_shelves=f"{name}-ps1")
     simulator = {"seed": 7, "noise": 0.002, "soak_hours": 0.1}
     path.parent.mkdir(parents=True, exist_ok=True)
     site = {"name": path.parent.name, "generation": generation, **keys, "simulator": simulator, "racks": racks}
@@ -59,15 +66,15 @@ def write_site(path, generation, trays, **keys):
     return path
 
 
-def write_small_site(folder, generation, trays):
+def write_small_site(folder, generation, trays, **keys):
     folder.mkdir(parents=True)
     criteria = {
         "extends": generation,
-        "method": {"repeats": 2, "short_repeats": 1, "confirmations": 2},
+        "method": {"repeats": 2, "short_repeats": 1, "confirmations": 2, "baseline_nights": 1},
         "shapes": {"nvl72": {"trays_per_rack": trays, "floors_from_trays": trays}},
     }
     (folder / "criteria.toml").write_text(tomlkit.dumps(criteria))
-    return write_site(folder / "site.toml", generation, trays, criteria="criteria.toml")
+    return write_site(folder / "site.toml", generation, trays, criteria="criteria.toml", **keys)
 
 
 def start(site, day, name, *command, code=0, **simulator):
@@ -133,6 +140,43 @@ def make_hall(hall):
     assert not (hall / "runs" / "unfinished" / "results.json").exists()
 
 
+def make_equipped(folder):
+    check = {
+        "name": "inventory.scratch-read",
+        "command": ["read-speed"],
+        "pattern": "read: (?P<value>[0-9.]+)",
+        "at_least": 4,
+        "simulated_output": "read: 5",
+    }
+    site = write_small_site(
+        folder,
+        "gb300",
+        3,
+        bmcs=True,
+        checks=[check],
+        env={"NCCL_IB_TIMEOUT": 22, "HF_TOKEN": stored.TOKEN},
+        signoff={"roles": list(ROLES)},
+        nightly={"keep_days": 1},
+    )
+    accepted = start(site, 2, "accepted", "run")
+    (folder / "field-diag.txt").write_text("PASS\n")
+    rackcheck("attach", accepted, folder / "field-diag.txt", "--about", "The vendor's diagnostic")
+    for role in ROLES:
+        sign(accepted, KEYS / role, role)
+    for number in range(1, 5):
+        start(site, 2 + 2 * number, f"night-{number}", "run", "--profile", "nightly")
+    assert not (folder / "runs/night-2").exists()
+    rackcheck("status", "--site", site, "--certificate", folder / "certificate")
+    for role in ROLES:
+        sign(folder / "certificate", KEYS / role, role)
+
+
+def make_certified(site, **simulator):
+    sign(start(site, 2, "accepted", "run", **simulator), KEYS / "engineer", "engineer")
+    rackcheck("status", "--site", site, "--certificate", site.parent / "certificate")
+    sign(site.parent / "certificate", KEYS / "customer", "customer")
+
+
 def make_sites():
     KEYS.mkdir()
     SITES.mkdir()
@@ -141,11 +185,14 @@ def make_sites():
     make_hall(SITES / "hall")
     ethernet = write_small_site(SITES / "ethernet", "rubin", 2)
     sign(start(ethernet, 2, "accepted", "run"), KEYS / "engineer", "engineer")
+    make_equipped(SITES / "equipped")
+    make_certified(write_small_site(SITES / "no-pytorch", "gb300", 3), traits=["no-pytorch"])
+    make_certified(write_small_site(SITES / "first-edition", "gb300", 3, edition=1))
     for generation in stored.GENERATIONS:
         write_site(SITES / "shipped" / f"{generation}.toml", generation, 18)
 
 
-def record(checkout):
+def record():
     hall = SITES / "hall"
     outputs, results = stored.json_outputs(hall), {name: results_of(hall / "runs" / name) for name in stored.FINISHED}
     decided = {
@@ -156,19 +203,19 @@ def record(checkout):
     keys = {name: stored.key_paths(output) for name, output in outputs.items()}
     keys["results.json"] = {path for own in results.values() for path in stored.key_paths(own)}
     lists = {
-        "names.txt": public_names(checkout),
+        "names.txt": api.__all__,
         "flags.txt": (" ".join((name, *flags_of(name))) for name in command_names()),
         "json-keys.txt": (f"{name} {path}" for name, paths in keys.items() for path in sorted(paths)),
         "decided.json": [json.dumps(decided, indent=1)],
     }
     for name, lines in lists.items():
-        (stored.FOLDER / name).write_text("".join(f"{line}\n" for line in lines))
+        (RELEASE.folder / name).write_text("".join(f"{line}\n" for line in lines))
 
 
-def refuse_traces(checkout):
+def refuse_traces():
     """Of this machine, or of a private key."""
     user = getpass.getuser()
-    paths = (checkout, Path.cwd(), Path.home(), Path(sys.prefix))
+    paths = (Path.cwd(), Path.home(), Path(sys.prefix))
     texts = [*(f"{path}/" for path in paths), f'"{user}"', f"{user}@", "PRIVATE KEY"]
     traces = re.compile("|".join((*map(re.escape, texts), rf"\b{re.escape(socket.gethostname())}\b")).encode())
     for path in (path for path in SITES.rglob("*") if not path.is_dir()):
@@ -185,35 +232,24 @@ def pack():
 
     # Files of one name are alike from run to run, and pack best side by side.
     paths = sorted((path for path in SITES.rglob("*") if path.is_file()), key=lambda path: (path.name[::-1], path))
-    with tarfile.open(stored.ARCHIVE, "w:xz", preset=9) as archive:
+    with tarfile.open(RELEASE.archive, "w:xz", preset=9) as archive:
         for path in paths:
             archive.add(path, path.relative_to(SITES), filter=anonymous)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("checkout", type=Path, help="the release's source")
-    checkout = parser.parse_args().checkout.resolve()
-    sys.path.insert(0, str(checkout))
-    import harness
-
-    if not Path(harness.__file__).is_relative_to(checkout):
-        parser.error(f"{checkout} has no harness package")
-    # A run takes its version from what is installed.
-    if version("rackcheck") != stored.FOLDER.name:
-        parser.error(f"use a Python in which rackcheck {stored.FOLDER.name} is installed")
-    if ROOT.exists():
-        parser.error(f"{ROOT} is in the way; move it")
+    if RELEASE.folder.exists() or ROOT.exists():
+        raise SystemExit(f"neither {RELEASE.folder} nor {ROOT} may exist yet")
     ROOT.mkdir()
     try:
-        stored.FOLDER.mkdir(exist_ok=True)
         make_sites()
-        record(checkout)
-        refuse_traces(checkout)
+        refuse_traces()
+        RELEASE.folder.mkdir()
+        record()
         pack()
     finally:
         shutil.rmtree(ROOT)
-    print(f"{stored.ARCHIVE}: {stored.ARCHIVE.stat().st_size:,} bytes")
+    print(f"{RELEASE.archive}: {RELEASE.archive.stat().st_size:,} bytes")
 
 
 if __name__ == "__main__":

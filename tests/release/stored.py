@@ -1,20 +1,40 @@
-"""What release 0.1.0 left behind, and the views of it that make.py records and the tests compare."""
+"""What each release left behind, and the views of it that make.py records and the tests compare."""
 
 import gzip
+import json
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.release.commands import printed_json
 
-FOLDER = Path(__file__).with_name("0.1.0")
-ARCHIVE = FOLDER / "sites.tar.xz"
+TOKEN = "hf_not-a-real-token"
 GENERATIONS = ("gb200", "gb300", "rubin")
 SIGNED = ("accepted", "retest", "import", "waived")
 FINISHED = (*SIGNED, "bringup", "rejected", "night-1", "night-2")
 SAMPLES = ("gpu-query", "nvlink-status", "nvlink-errors", "imex", "kernel-log")
 
 
-def lines_of(name):
-    return (FOLDER / name).read_text().splitlines()
+@dataclass(frozen=True)
+class Release:
+    version: str
+
+    @property
+    def folder(self):
+        return Path(__file__).with_name(self.version)
+
+    @property
+    def archive(self):
+        return self.folder / "sites.tar.xz"
+
+    @property
+    def decided(self):
+        return json.loads((self.folder / "decided.json").read_text())
+
+    def lines_of(self, name):
+        return (self.folder / name).read_text().splitlines()
+
+
+FIRST, SECOND = RELEASES = Release("0.1.0"), Release("0.2.0")
 
 
 def save_output(run, folder):
@@ -53,6 +73,9 @@ def json_outputs(hall):
         "criteria-compare": printed_json("criteria", "gb200", "--compare", "gb300"),
         "history": printed_json("history", *site),
         "inspect": printed_json("inspect", *sorted((hall / "output").iterdir())),
+        "plan": printed_json("plan", *site),
+        "plan-summary": printed_json("plan", *site, "--summary"),
+        "watch": printed_json("watch", runs / "rejected", code=1),
         "status": printed_json("status", *site),
         "topology": printed_json("topology", *site, "--file", hall / "topology.conf", code=1),
         "topology-span": printed_json("topology", *site, "--nodes", "r01-t01,r02-t01", code=1),
