@@ -1,7 +1,7 @@
 """Records what rackcheck decides on the simulator, to show that a refactoring changes no decision.
 
-    python -m benchmarks.behaviour record FILE [--only NAME] [--edition N]
-    python -m benchmarks.behaviour compare FILE [--only NAME] [--edition N]
+    python -m benchmarks.behaviour record FILE [--only NAME]
+    python -m benchmarks.behaviour compare FILE [--only NAME]
 
 Seeds and clocks are fixed. Messages and run ids are left out, so rewording changes nothing. `compare` exits 1 if a
 recorded case differs or is gone. A case that the file lacks, such as a new fault kind, is only listed.
@@ -22,7 +22,7 @@ import tomlkit
 
 from harness.engine.judge import judge
 from harness.model.errors import InputError
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.sim.faults import BMC_KINDS, KINDS, parse_fault
 from harness.store.files import to_json
 from tests.release.commands import command_names, flags_of, printed_json, rackcheck, results_of, set_simulator, sign
@@ -40,8 +40,8 @@ DIFFERENCES_SHOWN = 12
 class Site:
     """A small simulated site in a folder, and the lines that say what was decided there."""
 
-    def __init__(self, folder, edition):
-        self.folder, self.edition = folder, edition
+    def __init__(self, folder):
+        self.folder = folder
         self.file, self.runs, self.key = folder / "site.toml", folder / "runs", folder / "key"
         self.decided, self._days = [], 0
 
@@ -60,7 +60,6 @@ class Site:
             "name": "hall",
             "generation": generation,
             "criteria": str(self.folder / "criteria.toml"),
-            **({"edition": self.edition} if self.edition else {}),
             "simulator": {"seed": 7, "noise": 0.003, "soak_hours": 0.1, "faults": list(faults)},
             "racks": [
                 {"name": f"r{n:02}", "nodes": f"r{n:02}-t[01-{trays:02}]", "switches": f"r{n:02}-sw[1-9]", "unit": unit}
@@ -245,14 +244,14 @@ def cases():
     yield from {"certificate": deliveries, "nightly-runs": nightly_runs}.items()
 
 
-def play(case, edition):
+def play(case):
     with tempfile.TemporaryDirectory() as folder:
-        site = Site(Path(folder), edition)
+        site = Site(Path(folder))
         case(site)
         return sorted(site.decided)
 
 
-def compare(recorded, chosen, edition):
+def compare(recorded, chosen):
     """Prints what differs, and gives the number of cases that do."""
     differing = [name for name in recorded if name not in chosen]
     for name in differing:
@@ -261,7 +260,7 @@ def compare(recorded, chosen, edition):
         if name not in recorded:
             print(f"{name}: new, so not compared")
             continue
-        was, now = Counter(recorded[name]), Counter(play(case, edition))
+        was, now = Counter(recorded[name]), Counter(play(case))
         changes = sorted([*((line, "-") for line in was - now), *((line, "+") for line in now - was)])
         if changes:
             differing.append(name)
@@ -278,7 +277,6 @@ def main():
     parser.add_argument("action", choices=("record", "compare"))
     parser.add_argument("file", type=Path)
     parser.add_argument("--only", metavar="NAME", default="", help="the cases whose name holds this")
-    parser.add_argument("--edition", metavar="N", type=int, help="of the criteria; default: a new site's")
     given = parser.parse_args()
     chosen = {name: case for name, case in cases() if given.only in name}
     if not chosen:
@@ -288,8 +286,8 @@ def main():
     stored = json.loads(given.file.read_text()) if given.file.is_file() else {}
     if given.action == "compare":
         recorded = {name: lines for name, lines in stored.items() if given.only in name}
-        sys.exit(int(compare(recorded, chosen, given.edition) > 0))
-    played = {name: play(case, given.edition) for name, case in chosen.items()}
+        sys.exit(int(compare(recorded, chosen) > 0))
+    played = {name: play(case) for name, case in chosen.items()}
     kept = {name: lines for name, lines in stored.items() if given.only not in name}
     given.file.write_text(json.dumps(kept | played, indent=0) + "\n")
     print(f"{given.file}: {len(played)} cases, {sum(map(len, played.values())):,} decisions")

@@ -11,7 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 
 from harness.engine.catalogue import CHECKS
 from harness.model.finding import Phase, is_within
-from harness.sdk.check import Needs
 from harness.sim.faults import BMC_KINDS, KINDS
 from tests.support.simulation import punch_list, simulate
 
@@ -20,18 +19,16 @@ GENERATIONS = ("gb200", "gb300", "rubin")
 KINDS = {
     kind: target
     for kind, target in KINDS.items()
-    if kind not in ("busy", "drained", "leak", "nic-half-rate", "nic-retries", *BMC_KINDS)
+    if kind not in ("busy", "drained", "leak", "nic-half-rate", "nic-retries", "switch-health-unknown", *BMC_KINDS)
 }
-BANDWIDTH = ["preflight.nodes", "preflight.allocation"] + [
-    name
-    for name, check in CHECKS.items()
-    if check.edition == 1
-    and check.needs is not Needs.READING
-    and check.phase is not Phase.SOAK
-    and not name.endswith(("xids", "growth"))
-]
+ALWAYS = ["preflight.nodes", "preflight.allocation"]
 # Copies between every pair, and what is measured on each tray, take most of the time and carry the least noise.
-BANDWIDTH = [name for name in BANDWIDTH if not any(word in name for word in ("pair-", "host", "tray-", "links."))]
+BANDWIDTH = [
+    *ALWAYS,
+    *(f"scale-up.{name}" for name in ("all-reduce", "alltoall", "bisect", "rack-peers")),
+    *(f"scale-out.{name}" for name in ("rail-split", "all-reduce", "alltoall", "unit", "across-units", "site")),
+    "scale-out.rack-peers",
+]
 SCALE_UP = [name for name in BANDWIDTH if name.startswith(("preflight", "scale-up"))]
 SCALE_OUT = [
     "preflight.nodes",
@@ -40,17 +37,13 @@ SCALE_OUT = [
     "scale-out.rack-peers",
 ]
 GEMM = ["compute.gemm-burst", "compute.gemm-bf16", "compute.gemm-fp8"]
-# What edition 2 adds for trays and collectives, with the sweep that it reads and the comparisons of its figures.
+# The checks of trays, of compute and of the further collectives, with the sweep that they read and their comparisons.
 WHOLE_TRAY = [
-    "preflight.nodes",
-    "preflight.allocation",
-    "scale-up.all-reduce",
-    "scale-up.rack-peers",
-    "scale-out.rack-peers",
-] + [
-    name
-    for name, check in CHECKS.items()
-    if check.edition == 2 and check.phase is not Phase.PREFLIGHT and ".bmc" not in check.function.__module__
+    *ALWAYS,
+    *(name for name, check in CHECKS.items() if check.phase in (Phase.INVENTORY, Phase.COMPUTE) and "bmc" not in name),
+    *(f"scale-up.{name}" for name in ("all-reduce", "all-gather", "reduce-scatter", "sendrecv", "curve")),
+    *(f"scale-up.{name}" for name in ("curve-peers", "launches", "rack-peers")),
+    *(f"scale-out.{name}" for name in ("all-gather", "launches", "rack-peers")),
 ]
 
 

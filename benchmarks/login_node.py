@@ -15,7 +15,7 @@ from pathlib import Path
 
 from harness.launch.cluster import ClusterLauncher
 from harness.launch.ssh.pool import SshPool
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.model.site import Ssh
 from harness.model.step import Command, Step, StepKind
 from harness.sim.sites import simulated_site

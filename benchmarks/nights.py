@@ -10,14 +10,13 @@ from datetime import timedelta
 from pathlib import Path
 
 from harness.engine.judge import judge
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.sim.sites import simulated_site
-from harness.store.history import History
 from harness.store.run_folder import RunFolder
 from harness.store.settings import load_site
 from harness.workflows import baselines
 from harness.workflows import sign as signing
-from harness.workflows.site_ledger import open_ledger
+from harness.workflows.site_ledger import open_history, open_ledger
 from tests.support.simulation import START, collect, plan_for
 from tests.support.sshd import make_key
 
@@ -51,7 +50,7 @@ class Site:
         )
         site = load_site(self.folder / "site.toml", text)
         plan = plan_for(text, CHECKS, START + timedelta(days=self.day), profile=profile)
-        history = History(site)
+        history = open_history(site)
         plan = baselines.with_earlier(plan, history, open_ledger(site, history))
         folder = RunFolder.create(site.runs / plan.scope.id, plan, text)
         # Only a run that is to be signed needs its evidence on disk.

@@ -23,7 +23,8 @@ from harness.model.profile import Profile
 from harness.sdk.cause import Cause
 from harness.sdk.check import domain_check, site_check
 from harness.sdk.context import Context
-from harness.sdk.declared import AtLeast, AtMost, Each, check
+from harness.sdk.declared import AtLeast, AtMost, check
+from harness.sdk.judging import Each
 from harness.sdk.measuring import Measuring
 from harness.sdk.tool import Tool
 from harness.store.settings import SiteFile

@@ -8,16 +8,16 @@ import pytest
 import typer.main
 from pydantic import BaseModel
 
-from harness.checks.causes import OPTICS
 from harness.cli import app
 from harness.engine.catalogue import BUILT_IN
 from harness.model import site
+from harness.sdk.cause import OPTICS
 from harness.sim.faults import KINDS
 from harness.store import files
 from tests.support.cli import rackcheck
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("runbooks/*/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("runbooks/*/*.md"))]
 
 
 def page(name):

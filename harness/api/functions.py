@@ -10,7 +10,6 @@ from harness.api.progress import Listener, Progress
 from harness.api.stored_run import Run
 from harness.model.attachment import Attachment
 from harness.model.site_status import SiteStatus
-from harness.store.history import History
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
 from harness.workflows import attach as attaching
@@ -18,8 +17,10 @@ from harness.workflows import retest as retesting
 from harness.workflows import run as running
 from harness.workflows.launchers import Access
 from harness.workflows.plan import options
+from harness.workflows.site_ledger import open_history
 from harness.workflows.sites import load_plugins, open_site
 from harness.workflows.status import status_of
+from harness.workflows.todays_results import results_today
 from harness.workflows.trends import history_of
 from harness.workflows.visit import Concluded, Controls
 
@@ -63,9 +64,12 @@ def load_site(path: AnyPath) -> SiteFile:
 
 
 def open_run(path: AnyPath) -> Run:
-    """Opens a run folder of this or an earlier release. It loads no plugin, writes nothing and checks no signature."""
+    """Opens a run folder. One of another release is judged again.
+
+    It loads no plugin, writes nothing and checks no signature.
+    """
     folder = RunFolder.open(_path(path))
-    return Run(folder.path, folder.results())
+    return Run(folder.path, results_today(folder))
 
 
 def run(
@@ -147,7 +151,7 @@ def runs(site: SiteFile | AnyPath) -> "pd.DataFrame":
     from harness.workflows import frames
 
     loaded = _site(site)
-    return frames.runs(History(loaded), loaded.site.simulator is not None)
+    return frames.runs(open_history(loaded), loaded.site.simulator is not None)
 
 
 def status(site: SiteFile | AnyPath) -> "pd.DataFrame":

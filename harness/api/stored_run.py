@@ -1,14 +1,11 @@
 """A run as a Python caller sees it."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.model.finding import Verdict
-from harness.model.results import FIRST_RELEASE, Results
-from harness.store.run_folder import RunFolder
-from harness.workflows.results import judge_folder
+from harness.model.results import Results
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +57,7 @@ class Run:
         """One row a sample: bandwidths, GPUs' power and temperature, ports' BER and light, and a site's own figures."""
         from harness.workflows import frames
 
-        return frames.measurements(self._with_gauges)
+        return frames.measurements(self.results)
 
     def sweeps(self) -> "pd.DataFrame":
         """One row a message size of a collective."""
@@ -73,10 +70,3 @@ class Run:
         from harness.workflows import frames
 
         return frames.assets(self.results)
-
-    @cached_property
-    def _with_gauges(self) -> Results:
-        """The first release left these values in the evidence. It had no plugins, so reading them needs none."""
-        if self.results.judged_by != FIRST_RELEASE:
-            return self.results
-        return replace(self.results, gauges=judge_folder(RunFolder(self.path)).gauges)

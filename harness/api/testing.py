@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 from harness import __version__
 from harness.model.finding import Finding, Status
-from harness.model.plan import Plan, Profile, Scope
+from harness.model.plan import Plan, Scope
+from harness.model.profile import Profile
 from harness.model.site import Site
 from harness.model.step import JOB, Exit, ExitReason, Outcome, Output, Step, Visit
 from harness.sdk.check import Check

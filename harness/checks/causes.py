@@ -4,10 +4,8 @@ The order matters: where one cause explains another, the earlier is the root and
 """
 
 from harness.model.criteria import RepairKind
-from harness.model.finding import Confidence
-from harness.sdk.cause import ANY as ANY
-from harness.sdk.cause import OPTICS as OPTICS
-from harness.sdk.cause import Cause as Cause
+from harness.model.finding import LEAKS_UNWATCHED, Confidence
+from harness.sdk.cause import ANY, OPTICS, Cause
 
 _SLOW = frozenset({"rack-slow", "rack-rails", "regression", "drift", "caveat"})
 _SLOW_ON_NVLINK = _SLOW | {"curve"}
@@ -23,8 +21,15 @@ _NO_RESULT = _SLOW | {
 _OFF_FABRIC = _NO_RESULT | {"imex", "nvls-setup", "switch-port", "switch-partition"}
 _LINK = frozenset({"gpu-slow", "tray-slow", "fabric-degraded", "nvlink-errors", "xid", "xid-minor", "old-counters"})
 _NIC = frozenset({"nic-slow", "nic-idle", "nic-ber", "nic-optics", "tray-rails", "miscabled", "ber-unproven"})
+_UNWATCHED = frozenset({LEAKS_UNWATCHED})
 _CABLE, _RESEAT, _TRAY, _SWITCH = RepairKind.CABLE, RepairKind.RESEAT, RepairKind.TRAY, RepairKind.SWITCH_TRAY
 _LIKELY, _NARROWED = Confidence.LIKELY, Confidence.NARROWED
+
+
+def _lack(title: str, fix: str) -> Cause:
+    action = f"{fix} Or go without, by a reason under [skip] or a waiver. Then rackcheck retest."
+    return Cause(title, action, runbook="unavailable", unavailable=True)
+
 
 CAUSES = {
     "leak": Cause("Coolant leak", "Follow the site's leak procedure now, before anything else.", _SWITCH),
@@ -59,7 +64,10 @@ CAUSES = {
         on_tray=frozenset({"cartridge"}),
     ),
     "leak-detector": Cause(
-        "Leak detector is missing or faulty", "Inspect the tray for coolant, then have the detector replaced.", _RESEAT
+        "Leak detector is missing or faulty",
+        "Inspect the tray for coolant, then have the detector replaced.",
+        _RESEAT,
+        in_domain=_UNWATCHED,
     ),
     "power-supply": Cause(
         "Power supply is not working",
@@ -83,7 +91,10 @@ CAUSES = {
         confidence=_NARROWED,
     ),
     "bmc-unreachable": Cause(
-        "BMC cannot be read", "Check its network, its login and its pinned certificate.", confidence=_NARROWED
+        "BMC cannot be read",
+        "Check its network, its login and its pinned certificate.",
+        in_domain=_UNWATCHED,
+        confidence=_NARROWED,
     ),
     "leak-policy": Cause(
         "Tray stays on when it leaks",
@@ -95,7 +106,7 @@ CAUSES = {
         "Check its power and seating, and replace it if it stays down.",
         _SWITCH,
         ANY,
-        _NO_RESULT | {"fabric-degraded", "switch-partition", "xid", "xid-echo", "gpu-slow"},
+        _NO_RESULT | {"fabric-degraded", "switch-partition", "xid", "xid-echo", "gpu-slow"} | _UNWATCHED,
         _LIKELY,
     ),
     "shared-link": Cause(
@@ -114,7 +125,10 @@ CAUSES = {
         confidence=_NARROWED,
     ),
     "switch-unreachable": Cause(
-        "Switch tray does not answer", "Check its management network and the switch login.", confidence=_NARROWED
+        "Switch tray does not answer",
+        "Check its management network and the switch login.",
+        in_domain=_UNWATCHED,
+        confidence=_NARROWED,
     ),
     "fabric-manager": Cause(
         "Fabric manager is not running",
@@ -464,9 +478,24 @@ CAUSES = {
         "If the rails are healthy, suspect adaptive routing, congestion control and NCCL's tuning.",
         confidence=_NARROWED,
     ),
-    "tool-missing": Cause(
-        "Program is missing", "Install it, or give its path under [tools].", on_tray=frozenset({"not-measured"})
+    "leaks-unwatched": Cause(
+        "Leak sensors cannot be read",
+        "Restore the switch trays or BMCs that it names, then rackcheck resume. Until then the rack is not loaded.",
     ),
+    "tool-missing": Cause(
+        "Program is missing",
+        "Install it, or give its path under [tools].",
+        on_tray=frozenset({"not-measured"}),
+        in_domain=frozenset({"no-pytorch"}),
+        unavailable=True,
+    ),
+    "no-pytorch": _lack("PyTorch cannot be used", "Use a container with PyTorch, or set tools.python."),
+    "no-nccl-test": _lack("An nccl-tests program is missing", "Install it, or give its path under [tools]."),
+    "old-nvbandwidth": _lack("nvbandwidth is too old", "Build a current release."),
+    "no-drive-log": _lack("The drives' health cannot be read", "Install nvme-cli, and allow sudo -n for it."),
+    "no-chrony": _lack("The trays' clocks cannot be read", "Install chrony, or set tools.chronyc."),
+    "no-subnet-device": _lack("The cabling cannot be read", "Give one tray a subnet management device."),
+    "no-host": _lack("The hosts cannot be read from a pod", 'Set kubernetes.host to "pod" or "ssh".'),
     "container": Cause(
         "Container does not start", "Correct slurm.container, or what pyxis names.", runbook="tool-missing"
     ),
@@ -508,7 +537,9 @@ CAUSES = {
         "The burn could not run", "Fix what DCGM names, or upgrade it. It is no sign of bad hardware.", runbook="burn"
     ),
     "tool-build": Cause("Program is not built as needed", "Rebuild it as the message says.", runbook="tool-missing"),
-    "needs-root": Cause("Program needs root", "Allow sudo -n for it, and set sudo = true.", runbook="tool-missing"),
+    "needs-root": Cause(
+        "Program needs root", "Allow sudo -n for it, and set sudo = true.", runbook="tool-missing", unavailable=True
+    ),
     "host-names": Cause("Trays share a host name", "Give each tray its own.", runbook="unreachable"),
     "short-rack": Cause(
         "Rack is listed short", "List every tray and switch tray, or set the site's `shape`.", runbook="wrong-domain"

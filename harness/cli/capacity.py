@@ -38,11 +38,12 @@ def capacity(
     from harness.report import summary
     from harness.store import criteria_file
     from harness.store.run_folder import RunFolder
+    from harness.workflows.todays_results import results_today
 
     sizes = list(dict.fromkeys(segment or ()))
     source: dict[str, object]
     if run is not None and racks is None and unavailable is None:
-        results = RunFolder.open(run).results()
+        results = results_today(RunFolder.open(run))
         found = model.of_run(results, sizes)
         source = {"run": results.run, "simulated": results.simulated}
         lead = f"{results.run}{' (SIMULATED)' * results.simulated}: {found.available_nodes:,} of {found.nodes:,} nodes"

@@ -7,5 +7,6 @@ def compare(first: o.RunArgument, second: o.RunArgument, as_json: o.Json = False
     """Set two runs side by side: verdicts, figures, punch lists, versions and serials."""
     from harness.cli import history_text
     from harness.store.run_folder import RunFolder
+    from harness.workflows.todays_results import results_today
 
-    history_text.show_comparison(RunFolder.open(first).results(), RunFolder.open(second).results(), as_json)
+    history_text.show_comparison(results_today(RunFolder.open(first)), results_today(RunFolder.open(second)), as_json)

@@ -25,38 +25,39 @@ def criteria(
     ] = None,
     nic_rate: Annotated[float | None, Option(min=1, help="Print a criteria file for this many Gb/s per GPU.")] = None,
     pin: Annotated[
-        bool, Option("--pin", help="With --site: record the digests of its criteria and node lists in it.")
+        bool, Option("--pin", help="With --site: fix all that decides its verdicts, and its node lists.")
     ] = False,
     checks: Annotated[bool, Option("--checks", help="List the checks, as Markdown.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Show, check, compare, derive or pin criteria."""
     from harness.cli import criteria_text
-    from harness.store import criteria_file, files, settings
+    from harness.store import criteria_file, files
     from harness.store.run_folder import RunFolder
     from harness.workflows import derive_criteria
+    from harness.workflows.criteria import check_list
+    from harness.workflows.sites import open_site
+    from harness.workflows.todays_results import results_today
 
     if derive:
         runs = [RunFolder.open(run) for run in derive]
-        print(derive_criteria.from_runs([run.results() for run in runs], margin, runs[-1].criteria()), end="")
+        print(derive_criteria.from_runs([results_today(run) for run in runs], margin, runs[-1].criteria()), end="")
         return
     if checks:
-        print(criteria_text.check_list(), end="")
+        print(check_list(), end="")
         return
     if sum(map(bool, (source, site, generation))) != 1 or (pin and not site):
         raise InputError(
             f"name one generation ({', '.join(criteria_file.GENERATIONS)}), one criteria file, or --site; --pin "
             "needs --site"
         )
-    loaded = settings.load_site(site) if site else None
+    loaded = open_site(site) if site else None
     chosen = loaded.criteria if loaded else criteria_text.load(str(source or generation))
     if loaded and pin:
         criteria_text.pin(loaded)
     elif link_rate or nic_rate:
         print(
-            derive_criteria.from_line_rates(
-                criteria_file.shipped_criteria(chosen.generation, chosen.edition), link_rate, nic_rate
-            ),
+            derive_criteria.from_line_rates(criteria_file.shipped_criteria(chosen.generation), link_rate, nic_rate),
             end="",
         )
     elif compare:

@@ -9,15 +9,20 @@ from harness.model.criteria import Criteria
 from harness.model.site import Site
 from harness.report import limit_rows, summary
 from harness.store import criteria_file
+from harness.store.floors import refuse_floors_out_of_reach
 from harness.store.settings import SiteFile
-from harness.workflows import criteria as workflow
-from harness.workflows import derive_criteria
-from harness.workflows.criteria import check_list as check_list
+from harness.workflows import derive_criteria, pins
 
 
 def load(source: str) -> Criteria:
     is_file = Path(source).is_file() or "." in source or "/" in source
-    return criteria_file.load_criteria(Path(source)) if is_file else criteria_file.shipped_criteria(source)
+    if not is_file:
+        return criteria_file.shipped_criteria(source)
+    criteria = criteria_file.load_criteria(Path(source))
+    # No site says which NICs it has, so a floor is held against the fastest.
+    fastest = max(each.nic_gbit_s or criteria.hardware.nic_gbit_s for each in criteria.nic_profiles.values())
+    refuse_floors_out_of_reach(criteria, fastest, 1, Path(source))
+    return criteria
 
 
 def show(criteria: Criteria, site: Site | None) -> None:
@@ -48,8 +53,10 @@ def show_differences(a: Criteria, b: Criteria, as_json: bool) -> None:
 
 
 def pin(site: SiteFile) -> None:
-    workflow.pin(site)
+    pinned = pins.pin(site)
+    if site.pin and (changed := derive_criteria.differences(site.criteria, pinned.criteria)):
+        terminal.console().print(summary.table(["Key", "Was", "Now pinned"], changed))
     print(
-        f"Pinned in {site.path}: criteria {site.criteria.digest[:12]}, "
-        f"and the node lists of {len(site.site.racks)} racks"
+        f"Pinned in {site.path}: criteria {pinned.criteria.digest[:12]}, the settings that decide a verdict, and the "
+        f"node lists of {len(site.site.racks)} racks. Keep {pinned.site.pins.file} beside it."
     )

@@ -31,8 +31,9 @@ def plan(
     from harness.report import plan_page
     from harness.store import files
     from harness.workflows import plan as workflow
+    from harness.workflows.pins import limits_since_the_pin
     from harness.workflows.plan_summary import summary_of
-    from harness.workflows.sites import newer_edition, open_site
+    from harness.workflows.sites import open_site
 
     if html and (html.suffix.lower() not in (".html", ".htm") or html.is_dir()):
         raise InputError(f"--html: {html} is not the name of a page; give one that ends in .html")
@@ -40,7 +41,7 @@ def plan(
     planned = workflow.plan_for(loaded, workflow.options(profile, phase, rack, partner, keep_going))
     if not (summary or html):
         show = plan_text.document if as_json else plan_text.script
-        print(show(planned, workflow.foresee(planned, jobid), jobid, newer_edition(loaded)))
+        print(show(planned, workflow.foresee(planned, jobid), jobid, limits_since_the_pin(loaded)))
         return
     summed = summary_of(planned)
     if html:
@@ -48,5 +49,5 @@ def plan(
     if as_json:
         print(files.to_json(summed).decode(), end="")
     else:
-        plan_summary_text.show(planned, summed)
+        plan_summary_text.show(planned, summed, limits_since_the_pin(loaded))
         print(f"Test plan: {html}" if html else "For a test plan to print, with every limit, add --html FILE.")

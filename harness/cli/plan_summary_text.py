@@ -1,6 +1,9 @@
 """A plan on one screen."""
 
+from collections.abc import Sequence
+
 from harness.cli import terminal
+from harness.cli.plan_text import since_the_pin
 from harness.model import hosts
 from harness.model.finding import Basis
 from harness.model.plan import Plan
@@ -10,7 +13,7 @@ from harness.report import summary as tables
 from harness.report.progress_page import duration
 
 
-def show(plan: Plan, summary: PlanSummary) -> None:
+def show(plan: Plan, summary: PlanSummary, unpinned: Sequence[str]) -> None:
     say, phases, limits = terminal.say, summary.phases, plan_page.limits_of(plan, summary)
     partners = f", paired with {hosts.fold(summary.partners)}" if summary.partners else ""
     say(
@@ -25,9 +28,11 @@ def show(plan: Plan, summary: PlanSummary) -> None:
     terminal.console().print(table)
     say("\nRacks run side by side. These are a healthy run's times; nothing has been run.")
     say(
-        f"Criteria: edition {summary.edition}, digest {summary.criteria_digest[:12]}; {len(limits)} limits, "
+        f"Criteria: digest {summary.criteria_digest[:12]}; {len(limits)} limits, "
         f"{sum(each.basis is Basis.PROVISIONAL for each in limits)} of them provisional."
     )
+    if unpinned:
+        say(since_the_pin(unpinned))
     if not summary.can_accept:
         say("This run can pass, but it cannot accept a rack.")
     if summary.not_tested:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 
 from harness.launch.commands import Commands
 from harness.launch.kubernetes.manifests import Manifests
@@ -26,7 +27,11 @@ def _minutes_before_soak(timed: list[tuple[Step, float]]) -> float:
     return max(ends, default=0) / 60
 
 
-def document(plan: Plan, timed: list[tuple[Step, float]], job: str | None, newer_edition: str | None = None) -> str:
+def since_the_pin(limits: Sequence[str]) -> str:
+    return f"These limits are new since the site was pinned, and have their shipped values: {', '.join(limits)}."
+
+
+def document(plan: Plan, timed: list[tuple[Step, float]], job: str | None, unpinned: Sequence[str] = ()) -> str:
     """The plan as JSON."""
     commands = Commands(plan)
     steps = [
@@ -47,8 +52,7 @@ def document(plan: Plan, timed: list[tuple[Step, float]], job: str | None, newer
         "profile": plan.scope.profile,
         "racks": plan.scope.racks,
         "partners": plan.scope.partners,
-        "edition": plan.criteria.edition,
-        "newer_edition": newer_edition,
+        "limits_since_the_pin": unpinned,
         "checks": plan.scope.checks,
         "rounds": rounds([step for step, _ in timed]),
         "minutes_before_soak": round(_minutes_before_soak(timed), 1),
@@ -58,7 +62,7 @@ def document(plan: Plan, timed: list[tuple[Step, float]], job: str | None, newer
     return json.dumps(planned, indent=1)
 
 
-def script(plan: Plan, timed: list[tuple[Step, float]], job: str | None, newer_edition: str | None = None) -> str:
+def script(plan: Plan, timed: list[tuple[Step, float]], job: str | None, unpinned: Sequence[str] = ()) -> str:
     commands, steps, minutes = Commands(plan), [step for step, _ in timed], _minutes_before_soak(timed)
     soak = (
         f", then {plan.soak_hours:g} h of soak (its first cycle is shown)" if "soak.load" in plan.scope.checks else ""
@@ -70,7 +74,8 @@ def script(plan: Plan, timed: list[tuple[Step, float]], job: str | None, newer_e
         "# Steps on different racks run side by side. A fault adds follow-up tests, and closes gates.",
     ]
     lines += [f"# Slurm's commands run on {plan.site.slurm.login_node}."] if plan.site.slurm.login_node else []
-    lines += [f"# {newer_edition}"] if newer_edition else []
+    if unpinned:
+        lines.append(f"# {since_the_pin(unpinned)}")
     manifests = Manifests(plan, plan.kubernetes) if plan.kubernetes else None
     lines += ["# A run also gives mpirun its pods' addresses and a key, so its lines cannot be pasted."] * bool(
         manifests

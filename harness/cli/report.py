@@ -33,11 +33,13 @@ def report(
     """Write a run's report again, or a rack's certificate, a work order, the punch list, the assets, or an RMA case."""
     import os
 
+    from harness.cli.terminal import warn
     from harness.report import asset_csv, one_rack, page, punch_csv
     from harness.report import bundle as rma
     from harness.report import work_order as order
     from harness.store import files, seal
     from harness.store.run_folder import REPORT, RunFolder
+    from harness.workflows.todays_results import results_to_show
 
     if bundle is not None and (csv or rack is not None):
         raise InputError("--bundle names its own part; leave out --rack and --csv")
@@ -51,20 +53,22 @@ def report(
         raise InputError("--site is only for --bundle and --work-order; leave it out")
     table, table_name = (asset_csv, "assets.csv") if assets else (punch_csv, "punch-list.csv") if csv else (None, "")
     folder = RunFolder.open(run)
-    signers = seal.signers(run) if folder.is_sealed else ()
+    results, is_as_stored = results_to_show(folder)
+    signers = seal.signers(run) if folder.is_sealed and is_as_stored else ()
+    if not is_as_stored:
+        warn(f"this rackcheck judges the run otherwise than the one that made it, and finds it {results.verdict}")
     whole = rack is None and bundle is None and not table and not work_order
-    if whole and out is None:
+    if whole and out is None and (is_as_stored or not folder.is_sealed):
         if not folder.is_sealed:
             with folder.locked():
-                files.write(run / REPORT, page.render(folder.results(), files.runbooks()))
+                files.write(run / REPORT, page.render(results, files.runbooks()))
         print(run / seal.SIGNOFF / f"{signers[-1].stem}.html" if signers else run / REPORT)
         return
 
-    results = folder.results()
     ending = (
         f"{bundle}.tar.gz"
         if bundle is not None
-        else table_name or ("work-order.html" if work_order else "certificate.html")
+        else table_name or ("work-order.html" if work_order else REPORT if whole else "certificate.html")
     )
     target = out or Path(rma.file_name("-".join(filter(None, (results.run, rack, ending)))))
     _check_target(target, run, chosen=out is not None)

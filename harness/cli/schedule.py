@@ -151,7 +151,7 @@ def _call(argv: list[str], fix: str, stdin: str = "", harmless: str | None = Non
 
 def _advice(kind: Kind, nightly: "Schedule", site: "Site") -> list[str]:
     webhook = site.nightly.webhook_variable or site.outputs.webhook_variable
-    variables = " or ".join(filter(None, ("RACKCHECK_SWITCH_PASSWORD", webhook)))
+    variables = " or ".join(filter(None, ("RACKCHECK_SWITCH_PASSWORD", webhook, *site.pass_env)))
     own = {
         Kind.SYSTEMD: f"Its output goes to: journalctl --user -u {nightly.name}.service\n"
         "For it to run while you are logged out: loginctl enable-linger",

@@ -23,10 +23,10 @@ def status(
     from harness.store.run_folder import REPORT
     from harness.workflows import certificate as certifying
     from harness.workflows import site_pages
-    from harness.workflows.sites import newer_edition, open_site
+    from harness.workflows.sites import open_site
 
     loaded = open_site(site)
-    standing = site_pages.write(loaded)
+    standing, page = site_pages.write(loaded)
     if certificate and not standing.obstacles:
         certifying.write(loaded, standing, certificate)
         files.write(certificate / REPORT, site_page.render(standing, certificate=True))
@@ -34,9 +34,7 @@ def status(
         print(files.to_json(standing).decode(), end="")
     else:
         summary.show_status(terminal.console(), standing)
-        if note := newer_edition(loaded):
-            terminal.say(note)
-        print(f"Page: {loaded.runs / 'status.html'}")
+        print(f"Page: {page}")
         if certificate:
             print(
                 "The certificate is refused."

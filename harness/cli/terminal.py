@@ -17,7 +17,7 @@ from rich.text import Text
 
 from harness.cli import detach
 from harness.model import hosts
-from harness.model.finding import Phase, phase_of
+from harness.model.finding import Finding, Phase, phase_of
 from harness.model.plan import Plan
 from harness.model.progress import fault_key, is_fault
 from harness.model.results import Results
@@ -185,11 +185,15 @@ def progress(plan: Plan, folder: RunFolder, now: Callable[[], datetime]) -> Iter
     told: set[str] = set()
     live = Live(console=console(), transient=True, refresh_per_second=4) if sys.stdout.isatty() else None
 
+    def told_as(finding: Finding) -> str:
+        # Several checks can lack the same program, and it is said once.
+        return f"{finding.where} lacks {finding.cause}" if finding.unavailable else fault_key(finding)
+
     def show(running: Sequence[Step], settled: Sequence[CheckResult]) -> None:
         clock = f"{now():%H:%M:%S}"
         for result in settled:
-            bad = [f for f in result.findings if is_fault(f) and fault_key(f) not in told]
-            told.update(map(fault_key, bad))
+            bad = [f for f in result.findings if (is_fault(f) or f.unavailable) and told_as(f) not in told]
+            told.update(map(told_as, bad))
             for finding in bad:
                 for name in {plan.domain_of[rack].name for rack in finding.racks or ()} & problems.keys():
                     problems[name] += 1

@@ -39,9 +39,7 @@ def verify(
             f"{each.signer.signed:%Y-%m-%d %H:%M} UTC ({kind}{provisional})"
         )
     if result.differences:
-        lead = (
-            "NOT VERIFIED: nothing was tampered with since signing, but this rackcheck judges the evidence differently."
-        )
+        lead = "NOT VERIFIED: the seal and the signatures hold, but this rackcheck judges the evidence differently."
         say("\n  ".join([lead, *result.differences[:_DIFFERENCES_SHOWN]]))
         raise typer.Exit(1)
     for note in result.notes[:_DIFFERENCES_SHOWN]:

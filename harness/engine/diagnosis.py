@@ -1,17 +1,17 @@
 """Turns findings into a punch list: one item for each cause, with its consequences folded under it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from harness.checks.causes import ANY, OPTICS, OPTICS_ACTIONS, UNEXPLAINED_DROP
-from harness.engine.catalogue import registry_for
-from harness.engine.position import position as position
+from harness.checks.causes import OPTICS_ACTIONS, UNEXPLAINED_DROP
+from harness.engine.position import position
 from harness.model.artifacts import Asset
 from harness.model.finding import Confidence, Diagnosis, FaultKind, Finding, host_of, is_within
 from harness.model.place import Place
 from harness.model.plan import Plan
 from harness.model.site import FABRIC
+from harness.sdk.cause import ANY, OPTICS, Cause
 
 _FABRIC_CAUSES = ("adaptive-routing", "spine", "fabric-slow")
 _EVIDENCE_SHOWN = 6
@@ -27,7 +27,9 @@ class _Clue:
     part: str
 
 
-def diagnose(plan: Plan, findings: Sequence[Finding], assets: Sequence[Asset]) -> tuple[Diagnosis, ...]:
+def diagnose(
+    plan: Plan, causes: Mapping[str, Cause], findings: Sequence[Finding], assets: Sequence[Asset]
+) -> tuple[Diagnosis, ...]:
     by_domain: dict[str, list[_Clue]] = defaultdict(list)
     # With no pods, no tray answers. That belongs with the cluster's refusal, which lies in no domain.
     refused = {rack for finding in findings if finding.cause == "kubernetes" for rack in finding.racks or ()}
@@ -38,9 +40,9 @@ def diagnose(plan: Plan, findings: Sequence[Finding], assets: Sequence[Asset]) -
             by_domain[domain.name if domain else FABRIC].append(_Clue(index, finding, finding.cause, finding.part))
     places = {asset.where: asset for asset in assets}
     items = [
-        _diagnosis(plan, clues, places)
+        _diagnosis(plan, causes, clues, places)
         for name, clues in by_domain.items()
-        for clues in _group(plan, list(_widen(plan, name, _shared_links(plan, name, clues))))
+        for clues in _group(plan, causes, list(_widen(plan, name, _shared_links(plan, name, clues))))
     ]
     return tuple(
         sorted(
@@ -95,22 +97,22 @@ def _widen(plan: Plan, name: str, clues: list[_Clue]) -> Iterator[_Clue]:
         yield replace(clue, part=wider.get(((clue.cause, clue.finding.status.good), clue.part), clue.part))
 
 
-def _group(plan: Plan, clues: list[_Clue]) -> list[list[_Clue]]:
+def _group(plan: Plan, causes: Mapping[str, Cause], clues: list[_Clue]) -> list[list[_Clue]]:
     items: dict[tuple[str, str], list[_Clue]] = {}
-    order = {name: rank for rank, name in enumerate(registry_for(plan.site).causes)}
+    order = {name: rank for rank, name in enumerate(causes)}
     # Roots come first: failures before warnings, then by cause, then the narrower part.
     for clue in sorted(
         clues, key=lambda c: (c.finding.status.good and c.cause != "known-issue", order[c.cause], -len(c.part))
     ):
         home = items.get((clue.cause, clue.part)) or next(
-            (item for item in items.values() if _explains(plan, item[0], clue)), None
+            (item for item in items.values() if _explains(plan, causes, item[0], clue)), None
         )
         (home or items.setdefault((clue.cause, clue.part), [])).append(clue)
     return list(items.values())
 
 
-def _explains(plan: Plan, root: _Clue, clue: _Clue) -> bool:
-    cause = registry_for(plan.site).causes[root.cause]
+def _explains(plan: Plan, causes: Mapping[str, Cause], root: _Clue, clue: _Clue) -> bool:
+    cause = causes[root.cause]
     if root.cause in _FABRIC_CAUSES and clue.cause in _FABRIC_CAUSES:
         units = {plan.domain_of[name].unit if name in plan.domain_of else name for name in Place.of(clue.part).members}
         return clue.part == FABRIC or not units.isdisjoint(Place.of(root.part).members)
@@ -126,8 +128,8 @@ def _explains(plan: Plan, root: _Clue, clue: _Clue) -> bool:
     return clue.cause in cause.in_domain
 
 
-def _diagnosis(plan: Plan, clues: list[_Clue], places: dict[str, Asset]) -> Diagnosis:
-    root, cause = clues[0], registry_for(plan.site).causes[clues[0].cause]
+def _diagnosis(plan: Plan, causes: Mapping[str, Cause], clues: list[_Clue], places: dict[str, Asset]) -> Diagnosis:
+    root, cause = clues[0], causes[clues[0].cause]
     optics = plan.site.fabric.optics or plan.criteria.hardware.optics
     runbook = f"optics-{optics}" if OPTICS in (cause.action, cause.runbook) else cause.runbook or root.cause
     vague = (

@@ -60,7 +60,7 @@ class Evaluator:
             tools=tuple(tool for each in self.checks for tool in each.tools),
             checks=self.registry.checks,
             causes=self.registry.causes,
-            diagnose=lambda findings: diagnose(plan, findings, ()),
+            diagnose=lambda findings: diagnose(plan, self.registry.causes, findings, ()),
         )
         self.results: dict[tuple[str, str | None], CheckResult] = {}
         self._carried = {(result.check, result.domain): result for result in carried}
@@ -242,8 +242,10 @@ class Evaluator:
     def _carry(self, check: Check, domain: str | None, redone: set[str], fresh: list[Finding]) -> CheckResult:
         """The parent's findings for the racks that this retest does not load again."""
         parent = self._carried.get((check.name, domain))
-        if parent is None or check.needs is Needs.READING or (domain and redone):
+        if self.run.redo is None or check.needs is Needs.READING or (domain and redone):
             return CheckResult(check.name, domain, (), ())
+        if parent is None:
+            return CheckResult(check.name, domain, (), self._newer_than_the_parent(check, domain, redone))
         plan, measured = self.run.plan, {finding.where for finding in fresh}
         mine = set(plan.scope.racks)
 
@@ -272,6 +274,18 @@ class Evaluator:
             if not (isinstance(item, Measurement) and item.where in measured)
         ]
         return CheckResult(check.name, domain, tuple(findings), tuple(artifacts))
+
+    def _newer_than_the_parent(self, check: Check, domain: str | None, redone: set[str]) -> tuple[Untested, ...]:
+        """A check that rackcheck has gained since the parent ran has nothing to carry."""
+        plan = self.run.plan
+        racks = tuple(
+            rack for rack in (plan.domain_of[domain].racks if domain else plan.scope.racks) if rack not in redone
+        )
+        if not racks or self.run.dry_run:
+            return ()
+        return (
+            Untested(check.name, "its phase is carried from a run that was made before it", racks, added_since=True),
+        )
 
     def _was_of_a_repaired_nic(self, finding: Finding) -> bool:
         """A NIC that was known to be bad only warned in the soak. Once it passes, that warning is history."""

@@ -8,12 +8,15 @@ from typing import TypeVar
 
 from harness import __version__
 from harness.checks.scale_out.fabric_wide import covered_units
-from harness.engine import out_of_reach, repair_cards
+from harness.engine import repair_cards, stored_findings
 from harness.engine.catalogue import registry_for
 from harness.engine.diagnosis import diagnose
+from harness.engine.due_checks import added_since
 from harness.engine.earlier_failures import failures_after, ledger_of_run, still_standing, with_history
-from harness.engine.evaluator import BeforeCheck, Evaluator
+from harness.engine.evaluator import BeforeCheck, CheckResult, Evaluator
+from harness.engine.judge_digest import judge_digest
 from harness.engine.nightly_changes import since_last_night, trend_baselines
+from harness.engine.normalize import normalize
 from harness.engine.rack_time import hours_of
 from harness.engine.retest_cost import with_costs
 from harness.engine.unplanned_evidence import judge_unplanned
@@ -39,6 +42,7 @@ from harness.model.artifacts import (
     Untested,
 )
 from harness.model.attachment import Attachment
+from harness.model.criteria import Criteria
 from harness.model.finding import (
     Basis,
     DataPath,
@@ -48,14 +52,16 @@ from harness.model.finding import (
     SkipReason,
     Status,
     host_of,
-    phases_in,
 )
 from harness.model.place import Place
 from harness.model.plan import Plan
 from harness.model.profile import Profile
-from harness.model.results import FIRST_RELEASE, FabricResult, RackResult, Results, Retest, StepResult
+from harness.model.requirements import some_of
+from harness.model.results import FabricResult, RackResult, Results, Retest, StepResult
 from harness.model.site import FABRIC
 from harness.model.step import ExitReason, Record, Visit
+from harness.model.waiver import missing_trays
+from harness.sdk import out_of_reach
 from harness.sdk.context import NOT_IMPORTED, Redo
 from harness.sdk.evidence import Evidence
 from harness.store.memory import MemoryStore
@@ -73,6 +79,18 @@ class Contents:
     attachments: tuple[Attachment, ...] = ()
     read_ahead: Callable[[Evaluator], AbstractContextManager[BeforeCheck]] | None = None
     """Gives what to call before each check. It may change how soon the results come, and never what they are."""
+    stored: Results | None = None
+    """What an earlier judge made of it, for the findings that cannot be made again."""
+
+    def under(self, criteria: Criteria) -> "Contents":
+        """The same, to be judged by other criteria."""
+        parent = self.parent and self.parent.under(criteria)
+        return replace(self, plan=replace(self.plan, criteria=criteria), parent=parent)
+
+    def beside(self, stored: Results | None) -> "Contents":
+        """The same, to be judged as far as today's checks can, and otherwise as in `stored`."""
+        parent = self.parent and self.parent.beside(None)
+        return replace(self, plan=stored_findings.without_unknown_checks(self.plan), parent=parent, stored=stored)
 
 
 def judge(contents: Contents) -> Results:
@@ -103,11 +121,8 @@ def _start(contents: Contents) -> tuple[Evaluator, Results | None]:
     redo, earlier = Redo.owed_by(contents.plan), parent_evaluator.run.redo
     # A part that the parent could not read is compared with the last run that could.
     redo.parent_assets = parts.updated(earlier.parent_assets if earlier else {}, parent.assets)
-    redo.parent_missing = parts.missing_trays(parent.waivers)
-    if contents.plan.scope.version != FIRST_RELEASE:
-        redo.parent_boots = {each.where: each.boot for each in parent.counts} | (
-            earlier.parent_boots if earlier else {}
-        )
+    redo.parent_missing = missing_trays(parent.waivers)
+    redo.parent_boots = {each.where: each.boot for each in parent.counts} | (earlier.parent_boots if earlier else {})
     return Evaluator(contents.plan, contents.evidence, redo, parent_evaluator.results.values()), parent
 
 
@@ -117,7 +132,11 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
         lacking = evaluator.finish(before)
     work_left = could_add(evaluator, lacking)
     judge_unplanned(evaluator)
+    _report_what_is_out_of_reach(evaluator)
     findings = [finding for result in evaluator.results.values() for finding in result.findings]
+    if stored := contents.stored:
+        findings += stored_findings.kept_findings(plan, stored, findings, set(contents.evidence.records))
+        evaluator.run.artifacts += stored_findings.kept_figures(plan, stored)
     by_rack = _by_rack(findings)
     findings += [gap for rack in plan.scope.racks for gap in waived_unmeasured(by_rack[rack], rack)]
     results = _results(contents, evaluator, parent, findings)
@@ -139,6 +158,18 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
     )
 
 
+def _report_what_is_out_of_reach(evaluator: Evaluator) -> None:
+    """The planner has left these checks out, though the site did not ask for that."""
+    run, plan = evaluator.run, evaluator.run.plan
+    of_its_phases = (check for check in evaluator.registry.checks.values() if check.phase in plan.scope.phases)
+    for check, lack in out_of_reach.undeclared(plan, of_its_phases):
+        run.begin(check)
+        items = [item for domain in plan.domains for item in lack.reported(plan, domain)]
+        findings = normalize(run, check, [item for item in items if isinstance(item, Finding)])
+        listed = tuple(item for item in items if isinstance(item, Untested))
+        evaluator.keep(CheckResult(check.name, None, tuple(findings), listed))
+
+
 def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, findings: list[Finding]) -> Results:
     plan, records = contents.plan, sorted(contents.evidence.records.values(), key=lambda r: (r.started, r.step.key))
     by_rack, offsets = _by_rack(findings), {visit.number: visit.offset_s for visit in contents.evidence.visits}
@@ -146,7 +177,10 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
     def artifacts(kind: type[T]) -> tuple[T, ...]:
         return tuple(item for item in evaluator.run.artifacts if isinstance(item, kind))
 
-    redo, items = evaluator.run.redo, diagnose(plan, findings, artifacts(Asset))
+    causes = evaluator.registry.causes
+    if contents.stored:
+        causes = stored_findings.with_stored_causes(causes, contents.stored)
+    redo, items = evaluator.run.redo, diagnose(plan, causes, findings, artifacts(Asset))
     parent_assets = redo.parent_assets if redo else {}
     diagnoses = repair_cards.complete(plan, items, findings, evaluator.run.artifacts, parent_assets, records)
     racks = {
@@ -155,7 +189,6 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
     }
     covers = _covers(evaluator, parent)
     waived = [f for f in findings if f.status is Status.WAIVED]
-    causes = evaluator.registry.causes
     return Results(
         verdict=verdict_of(plan, findings),
         simulated=plan.simulated,
@@ -177,7 +210,7 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         fabric=FabricResult(fabric_verdict(plan, findings, covers), covers),
         diagnoses=diagnoses,
         not_tested=_not_tested(plan, findings, artifacts(Untested)),
-        waivers=tuple(waiver for waiver in plan.waivers if any(map(waiver.excuses, waived))),
+        waivers=tuple(waiver.with_keys_among(waived) for waiver in plan.waivers if any(map(waiver.excuses, waived))),
         findings=tuple(findings),
         retest=_retest(plan, parent, evaluator.run.redo) if parent and evaluator.run.redo else None,
         figures=artifacts(Measurement),
@@ -192,7 +225,8 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         attachments=contents.attachments,
         limits=plan.limits,
         judged_by=__version__,
-        edition=plan.criteria.edition,
+        judge=judge_digest(),
+        can_accept=plan.is_acceptance and not plan.scope.imported,
         runbooks={item.runbook: steps for item in diagnoses if (steps := causes[item.code].steps)},
         steps=tuple(_steps(plan, records, offsets)),
         offset_s=offsets.get(1, 0),
@@ -202,10 +236,18 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         first_counts=_first_counts(artifacts(Counts), {host_of(item.part) for item in diagnoses}),
         error_histories=artifacts(ErrorHistory),
         baselines=trend_baselines(plan, artifacts(Measurement)),
-        planned_soak_hours=plan.soak_hours if Phase.SOAK in plan.scope.phases else None,
+        planned_soak_hours=_planned_soak_hours(plan),
         criteria_soak_hours=plan.criteria.method.soak_hours,
         in_runs_folder=plan.scope.in_runs_folder,
+        page_suffix=plan.scope.page_suffix,
     )
+
+
+def _planned_soak_hours(plan: Plan) -> float | None:
+    """None where the run does not have the phase, and 0 where the site skips its soak."""
+    if Phase.SOAK not in plan.scope.phases:
+        return None
+    return plan.soak_hours if "soak.load" in plan.scope.checks else 0
 
 
 def _first_counts(readings: Sequence[Counts], trays: set[str]) -> tuple[Counts, ...]:
@@ -218,9 +260,8 @@ def _first_counts(readings: Sequence[Counts], trays: set[str]) -> tuple[Counts, 
 def _retest(plan: Plan, parent: Results, redo: Redo) -> Retest:
     redone = {name: tuple(phase for phase in plan.scope.phases if phase in own) for name, own in redo.phases.items()}
     scope, repairs = plan.scope, tuple(dict.fromkeys(redo.repairs))
-    assumed = [each for each in scope.repairs if each not in scope.stated] if scope.assumed is None else scope.assumed
     detected = {(each.part, each.kind) for each in redo.repairs[len(scope.repairs) :]}
-    unproven = tuple(each for each in assumed if (host_of(each.part), each.kind) not in detected)
+    unproven = tuple(each for each in scope.assumed if (host_of(each.part), each.kind) not in detected)
     return Retest(parent.run, parent.diagnoses, repairs, redone, redo.soak_hours, scope.stated, unproven)
 
 
@@ -278,8 +319,12 @@ def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Unt
         if any(check.phase in plan.scope.phases for check in registry_for(plan.site).named(pattern))
     ]
     left_out += out_of_reach.untested(plan)
-    if other := [phase for phase in phases_in(plan.criteria.edition) if phase not in plan.scope.phases]:
-        left_out.append(Untested(", ".join(other), "not among the phases of this run"))
+    other_phases = [phase for phase in Phase if phase not in plan.scope.phases]
+    if other_phases and not plan.is_acceptance:
+        left_out.append(Untested(", ".join(other_phases), "not among the phases of this run"))
+    if added := added_since(plan):
+        reason = f"rackcheck has gained these since the run was planned: {', '.join(added)}"
+        left_out.append(Untested(f"newer checks, such as {some_of(added)}", reason, plan.scope.racks, added_since=True))
     measured = {finding.check for finding in findings if finding.status is not Status.SKIPPED}
     skipped: dict[tuple[str, tuple[str, ...]], dict[str, None]] = defaultdict(dict)
     for finding in (finding for finding in findings if finding.status is Status.SKIPPED and not finding.earlier):
@@ -290,7 +335,7 @@ def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Unt
         Untested("some of " * bool(racks) + ", ".join(what), reason, racks) for (reason, racks), what in skipped.items()
     ]
     merged: dict[Untested, dict[str, None]] = defaultdict(dict)
-    for item in (*gaps, *(replace(each, unavailable=True) for each in artifacts)):
+    for item in (*gaps, *(replace(each, unavailable=not each.added_since) for each in artifacts)):
         merged[replace(item, racks=())] |= dict.fromkeys(item.racks)
     return (*left_out, *(replace(item, racks=tuple(racks)) for item, racks in merged.items()))
 

@@ -23,12 +23,15 @@ def normalize(run: Context, check: Check, findings: list[Finding]) -> list[Findi
         findings = [finding for finding in findings if host_of(finding.where) not in absent or _is_a_new_fault(finding)]
     for finding in _fold(plan, check, findings if check.passes else dict.fromkeys(findings)):
         bad = finding.status not in (Status.PASS, Status.SKIPPED)
+        cause = (finding.cause or check.cause) if bad else None
+        known = run.causes.get(cause or "")
         filled = replace(
             finding,
             check=check.name,
             phase=check.phase,
             racks=plan.racks_at(finding.where) if finding.racks is None else finding.racks,
-            cause=(finding.cause or check.cause) if bad else None,
+            cause=cause,
+            unavailable=bool(known and known.unavailable) and finding.status is not Status.FAIL,
             part=(finding.part or finding.where) if bad else None,
             evidence=() if finding.status is Status.SKIPPED else _evidence(run, files, finding.where),
         )

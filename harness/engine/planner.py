@@ -1,6 +1,5 @@
 """From a site and the user's options to a plan."""
 
-import hashlib
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,28 +8,20 @@ from datetime import datetime
 from harness import __version__
 from harness.engine import plugins
 from harness.engine.catalogue import registry_for
+from harness.engine.due_checks import due_checks
 from harness.engine.evaluator import Evaluator
-from harness.engine.out_of_reach import is_out_of_reach
 from harness.model import hosts
 from harness.model.criteria import Criteria
 from harness.model.errors import InputError, suggest
-from harness.model.finding import Phase, phase_of, phases_in
-from harness.model.plan import Plan, PlannedCable, Profile, Scope, domains_of
-from harness.model.site import Rack, Site, Tools
-from harness.model.skips import essentials_among
+from harness.model.finding import Phase, phase_of
+from harness.model.plan import Plan, PlannedCable, Scope, domains_of
+from harness.model.profile import Profile
+from harness.model.site import Site, Tools
 from harness.model.step import Step, Visit
 from harness.sdk.evidence import Evidence
+from harness.sdk.out_of_reach import is_out_of_reach
 from harness.store import files
 from harness.store.memory import MemoryStore
-
-_NEVER_SKIPPED = (
-    "inventory.allocation",
-    "preflight.nodes",
-    "preflight.allocation",
-    "preflight.leak",
-    "preflight.bmc-leak",
-    "inventory.changes",
-)
 
 
 @dataclass(frozen=True)
@@ -53,24 +44,16 @@ def make_plan(
         raise InputError("no rack is left to test; remove `planned = true` from the racks that have arrived")
     if both := set(racks) & set(partners):
         raise InputError(f"{hosts.fold(both)} is both under test and a partner; name it once")
-    _check_pins(site, criteria, racks)
     chosen = {Phase.PREFLIGHT, *options.phases} if options.phases else set(Phase)
     plugins.load(site.plugins)
     registry = registry_for(site)
-    in_profile = [
-        check
-        for check in registry.checks.values()
-        if options.profile in check.profiles and check.edition <= criteria.edition
-    ]
-    for phase in set(options.phases) - {*phases_in(criteria.edition), *(check.phase for check in in_profile)}:
-        raise InputError(f"--phase: edition {criteria.edition} of the criteria has no {phase} phase; set `edition`")
-    whole = phases_in(criteria.edition) if options.profile is Profile.ACCEPTANCE else ()
-    if lacking := set(options.phases) - {*whole, *(check.phase for check in in_profile)}:
+    in_profile = [check for check in registry.checks.values() if options.profile in check.profiles]
+    if lacking := set(options.phases) - {check.phase for check in in_profile}:
         raise InputError(
             f"the {options.profile} profile has no {', '.join(lacking)} phase; leave out --phase, or use acceptance"
         )
     due = [check for check in in_profile if check.phase in chosen]
-    left_out = _left_out(site)
+    _refuse_unknown_skips(site)
     registry.refuse_if_incomplete(due, criteria.limits, files.runbooks())
     declared = {tool.key for check in registry.checks.values() for tool in check.tools}
     for key in site.tools.others.keys() - declared:
@@ -81,19 +64,18 @@ def make_plan(
         version=__version__,
         profile=options.profile,
         phases=tuple(phase for phase in Phase if any(check.phase is phase for check in due)),
-        checks=tuple(check.name for check in due if check.name not in left_out),
+        checks=(),
         racks=racks,
         partners=partners,
         keep_going=options.keep_going,
         cabling=cabling,
-        lacks_essentials=bool(essentials_among(site.skip)),
+        has_every_phase=chosen == set(Phase),
         limits={name: limit for check in due for name, limit in check.limits.items() if limit},
     )
     plan = Plan(site, criteria, scope)
     if cabling and is_out_of_reach(plan, "links.rails"):
         raise InputError("fabric.cabling_plan: this site's cables cannot be read from its trays; remove the key")
-    within_reach = tuple(name for name in scope.checks if not is_out_of_reach(plan, name))
-    return Plan(site, criteria, replace(scope, checks=within_reach))
+    return Plan(site, criteria, replace(scope, checks=tuple(check.name for check in due_checks(plan, chosen))))
 
 
 def _racks(site: Site, names: Sequence[str], option: str) -> tuple[str, ...]:
@@ -108,30 +90,13 @@ def _racks(site: Site, names: Sequence[str], option: str) -> tuple[str, ...]:
     return tuple(rack for domain in domains_of(site) if set(domain.racks) & set(named) for rack in domain.racks)
 
 
-def _left_out(site: Site) -> set[str]:
-    registry, left_out = registry_for(site), set[str]()
+def _refuse_unknown_skips(site: Site) -> None:
+    registry = registry_for(site)
     for pattern in site.skip:
-        if not (named := {check.name for check in registry.named(pattern)}):
+        if not registry.named(pattern):
             raise InputError(
                 f"skip: {pattern!r} names no check or phase; {suggest(pattern, (*Phase, *registry.checks))}"
             )
-        left_out |= named
-    # No soak runs with its leak sensors unread.
-    return left_out - {*_NEVER_SKIPPED, *([] if "soak.load" in left_out else ["soak.health"])}
-
-
-def node_list_digest(rack: Rack) -> str:
-    bmcs = (f"{host}={each.address}" for host, each in rack.controllers.items())
-    return hashlib.sha256(" ".join((*rack.trays, "|", *rack.switch_trays, *bmcs)).encode()).hexdigest()
-
-
-def _check_pins(site: Site, criteria: Criteria, racks: tuple[str, ...]) -> None:
-    fix = "Undo the change or, if it was agreed, pin again with rackcheck criteria --site SITE --pin"
-    if site.pins.criteria and site.pins.criteria != criteria.digest:
-        raise InputError(f"pins.criteria: the criteria are not the pinned ones (now {criteria.digest[:12]}). {fix}")
-    for rack in site.racks:
-        if rack.name in racks and site.pins.racks and site.pins.racks.get(rack.name) != node_list_digest(rack):
-            raise InputError(f"pins.racks: the node list of {rack.name} is not the pinned one. {fix}")
 
 
 def foresee(plan: Plan, job: str | None = None) -> list[tuple[Step, float]]:

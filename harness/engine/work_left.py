@@ -24,4 +24,4 @@ def could_add(evaluator: Evaluator, steps: Iterable[Step]) -> bool:
         if record.step.key in evaluator.run.used
         for end in record.exits.values()
     )
-    return bool(lacking) or unavailable or cut_short
+    return bool(lacking) or unavailable or cut_short or bool(evaluator.run.unwatched)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from harness.launch.commands import TIMEOUT_CODES, Commands
 from harness.launch.kubernetes.transport import Pods
 from harness.launch.local import LocalShell, timed_out
+from harness.launch.private_env import PrivateEnv
 from harness.launch.slurm import Slurm
 from harness.launch.ssh.pool import HOST_KEY_CHANGED, SshPool
 from harness.model.bmc import Role
@@ -23,14 +24,23 @@ _SSH_MARGIN_S = 15
 
 
 class ClusterLauncher:
-    def __init__(self, plan: Plan, ssh: SshPool, held_job: str | None = None, bmcs: "BmcClient | None" = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        ssh: SshPool,
+        held_job: str | None = None,
+        bmcs: "BmcClient | None" = None,
+        private: PrivateEnv | None = None,
+    ) -> None:
+        self._private = private or PrivateEnv()
         self._plan, self._ssh, self._commands, self._stop = plan, ssh, Commands(plan), Event()
         self._bmcs, login_node = bmcs, plan.site.slurm.login_node
         passwords = [plan.site.bmc.login_for(role)[1] for role in Role]
         passwords += filter(None, [plan.site.outputs.webhook_variable])
         local = LocalShell(plan.site.nightly.webhook_variable, passwords)
-        self.slurm = Slurm(self._commands, ssh.shell(login_node) if login_node else local, self._stop, held_job)
-        self._pods = Pods(plan, plan.kubernetes, local, self._stop) if plan.kubernetes else None
+        shell, statement = ssh.shell(login_node) if login_node else local, self._private.statement
+        self.slurm = Slurm(self._commands, shell, self._stop, held_job, statement)
+        self._pods = Pods(plan, plan.kubernetes, local, self._stop, statement) if plan.kubernetes else None
         self.scheduler = self._pods or self.slurm
         # The campaign bounds how many steps run at once, and threads start only as they are needed.
         self._threads = ThreadPoolExecutor(1024, "step")
@@ -61,6 +71,7 @@ class ClusterLauncher:
     def _outcome(self, step: Step) -> Outcome:
         started = self.now()
         launched, outputs = self._run(step)
+        outputs = {host: self._private.hidden_in(output) for host, output in outputs.items()}
         return Outcome(step, launched, started, self.now(), outputs)
 
     def _run(self, step: Step) -> tuple[str, dict[str, Output]]:
@@ -94,7 +105,10 @@ class ClusterLauncher:
         switches = step.via is StepKind.SWITCHES
         lines = {host: self._commands.over_ssh(step, host) for host in hosts}
         limit_s = step.command.limit_s + (0 if switches else _SSH_MARGIN_S)
-        outputs = self._ssh.run_each(lines, limit_s, self._stop, switches=switches, together=step.via is StepKind.LOAD)
+        private = self._private.statement if step.runs_a_test_program else None
+        outputs = self._ssh.run_each(
+            lines, limit_s, self._stop, switches=switches, together=step.via is StepKind.LOAD, private=private
+        )
         overdue = timed_out(step.command.limit_s)
         return {
             host: replace(own, exit=overdue) if own.exit.code in TIMEOUT_CODES else own for host, own in outputs.items()

@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
+from harness.launch import private_env
 from harness.launch.kubernetes.manifests import Manifests
 from harness.model import hosts
 from harness.model.bmc import subjects_in
@@ -108,13 +109,13 @@ class Commands:
             if step.via is StepKind.MPI
             else ["sh", "-c", _EACH_TRAY, "rackcheck-tray", f"{step.command.limit_s:.0f}"]
         )
-        return [*argv, *slurm.srun_args, *wrapper, *_with_env(step, {})]
+        return [*argv, *slurm.srun_args, *wrapper, *self._with_env(step, {})]
 
     def over_ssh(self, step: Step, host: str) -> str:
         if step.via is StepKind.SWITCHES:
             # An NVOS login may allow nothing but `nv`.
             return shlex.join(step.command.argv)
-        argv = _with_env(step, {"RACKCHECK_HOST": host} if step.via is StepKind.LOAD else {})
+        argv = self._with_env(step, {"RACKCHECK_HOST": host} if step.via is StepKind.LOAD else {})
         return shlex.join(["timeout", "-k", "10", f"{step.command.limit_s:.0f}", *argv])
 
     def uses_ssh(self, step: Step) -> bool:
@@ -150,8 +151,9 @@ class Commands:
             return f"# scontrol update takes {hosts.fold(step.hosts)} out of job {job}"
         return shlex.join(self.shrink(step, job) if step.via is StepKind.SHRINK else self.srun(step, step.hosts, job))
 
-
-def _with_env(step: Step, more: dict[str, str]) -> list[str]:
-    """The argv behind `env`, since --export cuts values at commas, and a container's own variables beat the job's."""
-    env = step.command.env | more
-    return [*(["env", *(f"{name}={value}" for name, value in env.items())] if env else []), *step.command.argv]
+    def _with_env(self, step: Step, more: dict[str, str]) -> list[str]:
+        """The argv behind `env`, since --export cuts values at commas, and a container's variables beat the job's."""
+        env, argv = step.command.env | more, list(step.command.argv)
+        if env:
+            argv = ["env", *(f"{name}={value}" for name, value in env.items()), *argv]
+        return private_env.unpacking(argv) if private_env.is_for(step, self.plan.site) else argv

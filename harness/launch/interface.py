@@ -25,5 +25,8 @@ class Launcher(Protocol):
 
 
 class Shell(Protocol):
-    def run(self, argv: Sequence[str], limit_s: float, stop: Event) -> Output:
-        """Run a command with no input, and end it when `limit_s` has passed or `stop` is set. It never raises."""
+    def run(self, argv: Sequence[str], limit_s: float, stop: Event, *, private: str | None = None) -> Output:
+        """Run a command with no input, and end it when `limit_s` has passed or `stop` is set. It never raises.
+
+        The command finds `private` in its environment, under the name `private_env.CARRIER`.
+        """

@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event
 from typing import IO
 
+from harness.launch.private_env import CARRIER
 from harness.model.site import PASSWORD_VARIABLE
 from harness.model.step import Exit, ExitReason, Output
 
@@ -24,13 +25,17 @@ class LocalShell:
         """`secret` and `passwords` name variables that srun must not hand on, as it must not the switches' password."""
         self._withheld = {secret, PASSWORD_VARIABLE, *passwords}
 
-    def run(self, argv: Sequence[str], limit_s: float, stop: Event, stdin: str | None = None) -> Output:
+    def run(
+        self, argv: Sequence[str], limit_s: float, stop: Event, stdin: str | None = None, *, private: str | None = None
+    ) -> Output:
         env = {
             name: value
             for name, value in os.environ.items()
             if name not in self._withheld
             and (not name.startswith(_JOB_VARIABLES) or name.startswith(_CLUSTER_VARIABLES))
         }
+        if private:
+            env[CARRIER] = private
         with tempfile.TemporaryFile() if stdin else Path(os.devnull).open("rb") as source:
             if stdin:
                 source.write(stdin.encode())

@@ -32,7 +32,10 @@ _MPI_ABORT = re.compile(r"MPI_ABORT was invoked|called MPI_Abort|An error occurr
 
 
 class Slurm:
-    def __init__(self, commands: Commands, shell: Shell, stop: Event, held_job: str | None) -> None:
+    def __init__(
+        self, commands: Commands, shell: Shell, stop: Event, held_job: str | None, private: str | None = None
+    ) -> None:
+        self._private = private
         self._commands, self._shell, self._stop, self._held_job = commands, shell, stop, held_job
         self._job_of: dict[str, str] = {}
         self._lost: dict[str, str] = {}
@@ -46,12 +49,14 @@ class Slurm:
     def holds(self, tray: str) -> bool:
         return tray in self._job_of
 
-    def query(self, argv: Sequence[str], limit_s: float = _QUERY_S, stop: Event | None = None) -> Output:
+    def query(
+        self, argv: Sequence[str], limit_s: float = _QUERY_S, stop: Event | None = None, private: str | None = None
+    ) -> Output:
         """A command that Slurm never received is tried again while the controller restarts."""
         stop = stop or self._stop
         patience = time.monotonic() + self._commands.plan.site.slurm.wait_seconds
         while True:
-            output = self._shell.run(argv, limit_s, stop)
+            output = self._shell.run(argv, limit_s, stop, private=private)
             unheard = (
                 output.exit.code
                 and not output.stdout
@@ -115,7 +120,8 @@ class Slurm:
             own = held if step.via is StepKind.MPI else tuple(tray for tray in held if jobs[tray] == job)
             argv = self._commands.srun(step, own, job)
             launched.append(shlex.join(argv))
-            output = self.query(argv, step.command.limit_s + (0 if step.via is StepKind.MPI else _LAUNCH_S))
+            limit_s = step.command.limit_s + (0 if step.via is StepKind.MPI else _LAUNCH_S)
+            output = self.query(argv, limit_s, private=self._private if step.runs_a_test_program else None)
             output = replace(output, exit=self._explain(output, step, job))
             if step.via is StepKind.MPI:
                 return launched[0], {JOB: output}

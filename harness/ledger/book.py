@@ -13,10 +13,12 @@ from harness.model.artifacts import Asset
 from harness.model.criteria import Criteria, RepairKind
 from harness.model.earlier import Earlier
 from harness.model.failure import Change, Failure, Source
-from harness.model.finding import Diagnosis, Phase, Status, host_of, is_within
+from harness.model.finding import Diagnosis, Phase, Status, host_of, is_within, phase_of
 from harness.model.place import Place
 from harness.model.plan import Domain, Repaired, domains_of, whole_soak_hours
+from harness.model.requirements import ChangedRequirement, Requirements
 from harness.model.site import FABRIC, Site
+from harness.model.waiver import missing_trays
 
 NOW = datetime.max.replace(tzinfo=UTC)
 """After everything that is stored."""
@@ -83,13 +85,15 @@ class Ledger:
         today: date = date.min,
         prefer: str = "",
         earlier: Earlier | None = None,
+        requirements: Requirements | None = None,
     ) -> None:
         """`prefer` names the copy of a run that is being signed or retested.
 
-        `earlier` is what came before all the runs.
+        `earlier` is what came before all the runs, and `requirements` are what the site asks today.
         """
         self.site, self.criteria, self.catalogue, self.today = site, criteria, catalogue, today
-        self.runs = one_of_each(runs, criteria.digest, prefer)
+        self.requirements = requirements
+        self.runs = one_of_each(self._with_todays_digest(list(runs)), criteria.digest, prefer)
         self.domains = domains_of(site)
         waivers = dict.fromkeys(waiver for run in self.runs for waiver in run.waivers)
         self.expired = tuple(waiver for waiver in waivers if waiver.expires < today)
@@ -103,6 +107,26 @@ class Ledger:
         )
         self._frozen, self._known = (earlier.failures, earlier.parts) if earlier else ((), ())
         self._located: dict[str, list[Domain]] = {}
+
+    def _with_todays_digest(self, runs: list[RunEvents]) -> list[RunEvents]:
+        """Criteria that agree with the site's limit by limit count as the site's, whatever their digest."""
+        agreeing = {
+            run.criteria_digest
+            for run in runs
+            if run.requirements and self.requirements and not self.requirements.criteria_changed_since(run.requirements)
+        }
+        today = self.criteria.digest
+        return [replace(run, criteria_digest=today) if run.criteria_digest in agreeing else run for run in runs]
+
+    def changed_requirements(self, basis: RunEvents, subject: str) -> list[ChangedRequirement]:
+        """What the site asks today of a rack, or of the fabric, that it did not ask of this run."""
+        if not (self.requirements and basis.requirements):
+            return []
+        changed = self.requirements.changed_since(basis.requirements, subject)
+        if subject != FABRIC:
+            return changed
+        of_the_fabric = (Phase.LINKS, Phase.SCALE_OUT)
+        return [each for each in changed if not each.checks or any(phase_of(c) in of_the_fabric for c in each.checks)]
 
     def racks_at(self, part: str) -> list[str]:
         """The racks that work at a place disturbs."""
@@ -254,9 +278,9 @@ class Ledger:
                     if missing
                     else set()
                 )
-                back = (missing & read) - parts.missing_trays(run.waivers)
+                back = (missing & read) - missing_trays(run.waivers)
                 yield from (Changed(run.started, replace(parts.came_back(tray), run=run.run)) for tray in sorted(back))
-                missing = (missing - back) | parts.missing_trays(run.waivers).intersection(rack.trays)
+                missing = (missing - back) | missing_trays(run.waivers).intersection(rack.trays)
                 if seen is last:
                     continue
                 rebooted_at = run.started if parts.has_rebooted(boots, seen.boots) else rebooted_at

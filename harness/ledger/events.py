@@ -12,10 +12,11 @@ from harness.model.finding import Diagnosis, Finding, Phase, SkipReason, Status,
 from harness.model.place import Place
 from harness.model.plan import Repaired
 from harness.model.profile import POLICIES
+from harness.model.requirements import Requirements
 from harness.model.results import Results
 from harness.model.signoff import Signer, missing_roles
 from harness.model.site import FABRIC, Site
-from harness.model.waiver import Waiver, WaiverKey, cover_of
+from harness.model.waiver import Waiver
 
 _MEASURED = (Status.PASS, Status.WARN, Status.WAIVED, Status.FAIL)
 _OF_EVERY_VISIT = ("preflight.", "inventory.allocation", "soak.release", "soak.give-back")
@@ -37,6 +38,10 @@ class Fault:
     item: Diagnosis
     findings: tuple[Finding, ...]
     serials: tuple[str, ...] = ()
+
+    @property
+    def is_unavailable(self) -> bool:
+        return all(finding.unavailable for finding in self.findings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +114,9 @@ class RunEvents:
     signers: tuple[Signer, ...] = ()
     missing_roles: tuple[str, ...] = ()
     folder: str = ""
-    format: int = 1
+    requirements: Requirements | None = None
+    """What its site asked then. A run that was pruned, or that a certificate only sums up, may not have them."""
+    format: int = 2
 
     @property
     def is_signed(self) -> bool:
@@ -126,7 +133,13 @@ def layout_of(site: Site, name: str) -> str:
     return hashlib.sha256(repr(racks).encode()).hexdigest()[:16]
 
 
-def events_of(results: Results, site: Site, signers: Sequence[Signer] = (), folder: str = "") -> RunEvents:
+def events_of(
+    results: Results,
+    site: Site,
+    signers: Sequence[Signer] = (),
+    folder: str = "",
+    requirements: Requirements | None = None,
+) -> RunEvents:
     """`site` is the site as it was for that run."""
     reader = _Reader(results)
     owed = results.retest.soak_hours if results.retest else {}
@@ -145,7 +158,7 @@ def events_of(results: Results, site: Site, signers: Sequence[Signer] = (), fold
         observed=_merged(reader.observations()),
         parts=tuple(reader.parts()),
         stated=results.stated or (results.retest.stated if results.retest else ()),
-        waivers=tuple(_with_keys(waiver, results.findings) for waiver in results.waivers),
+        waivers=results.waivers,
         can_accept=results.can_accept,
         in_service=reader.policy.in_service,
         imported=results.imported,
@@ -159,15 +172,8 @@ def events_of(results: Results, site: Site, signers: Sequence[Signer] = (), fold
         signers=tuple(signers),
         missing_roles=missing_roles(site.signoff.roles, signers),
         folder=folder,
+        requirements=requirements,
     )
-
-
-def _with_keys(waiver: Waiver, findings: Sequence[Finding]) -> Waiver:
-    """A waiver of release 0.1.0 names its findings in words. With their values, it can hold in later runs too."""
-    covered = [] if waiver.keys else [f for f in findings if f.status is Status.WAIVED and waiver.excuses(f)]
-    if not covered:
-        return waiver
-    return replace(waiver, covers=tuple(map(cover_of, covered)), keys=tuple(map(WaiverKey.of, covered)))
 
 
 def _merged(observations: Iterable[Observed]) -> tuple[Observed, ...]:

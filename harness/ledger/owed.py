@@ -11,6 +11,7 @@ from harness.model.failure import Change, Failure, Source
 from harness.model.finding import Phase, host_of, is_within, phase_of
 from harness.model.plan import Domain, Owed, Plan, Repaired
 from harness.model.site import FABRIC
+from harness.model.skips import is_skipped
 
 
 @dataclass
@@ -79,6 +80,10 @@ def debt_of(ledger: Ledger, plan: Plan, parent: RunEvents, repairs: Sequence[Rep
         there = [each for each in planned if subject == FABRIC or subject in ledger.racks_at(each.part)]
         for state in ledger.states(subject, bases[subject], there):
             _add(debt, ledger, plan, state, domains, own)
+    for rack in plan.scope.racks:
+        for changed in ledger.changed_requirements(parent, rack):
+            for check in ledger.policy.load_checks.intersection(changed.checks, plan.scope.checks):
+                debt.add(plan.domain_of[rack].name, phase_of(check), changed.words, plan.soak_hours)
     return debt
 
 
@@ -101,6 +106,8 @@ def _add(debt: Debt, ledger: Ledger, plan: Plan, state: State, domains: list[Dom
     check = state.requirement.check
     phase = phase_of(check)
     if state.level < Level.DUE or check not in ledger.policy.load_checks or phase not in plan.scope.phases:
+        return
+    if is_skipped(plan.site.skip, check) and check not in plan.scope.checks:
         return
     changes = [each for each in state.disturbed_by if not _is_replaced(each, own)]
     failures = _concerning(ledger, plan, state)

@@ -10,7 +10,6 @@ from harness.model.finding import Phase, host_of
 from harness.model.place import Place
 from harness.model.plan import Domain
 from harness.model.site import Versions
-from harness.model.waiver import Waiver
 
 
 def changes_between(known: Mapping[str, Asset], seen: Iterable[Asset]) -> Iterator[Change]:
@@ -61,10 +60,6 @@ def updated(known: Mapping[str, Asset], seen: Iterable[Asset]) -> dict[str, Asse
             now, serial=now.serial or was.serial, uuid=now.uuid or was.uuid, versions=was.versions | now.versions
         )
     return parts
-
-
-def missing_trays(waivers: Iterable[Waiver]) -> set[str]:
-    return {host_of(waiver.part) for waiver in waivers if waiver.missing}
 
 
 def came_back(tray: str) -> Change:

@@ -10,6 +10,7 @@ from harness.ledger.state import Level, State, is_excused
 from harness.model import hosts
 from harness.model.failure import Failure, Source
 from harness.model.finding import host_of
+from harness.model.requirements import ChangedRequirement
 from harness.model.site import FABRIC, Rack
 from harness.model.site_status import Stage
 
@@ -23,6 +24,7 @@ class Standing:
     states: tuple[State, ...] = ()
     was_accepted: bool = False
     """By the basis, whatever has happened since."""
+    changed_requirements: tuple[ChangedRequirement, ...] = ()
 
     @property
     def is_accepted(self) -> bool:
@@ -51,7 +53,8 @@ def rack_standing(
         return Standing(rack.name, Stage.BRING_UP if basis else Stage.UNTESTED, basis, states)
     accepted = basis.racks[rack.name].verdict.is_acceptance
     signed = basis.is_signed and any(signer.acceptance for signer in basis.signers)
-    return Standing(rack.name, _stage(states, accepted, signed), basis, states, accepted)
+    changed = tuple(ledger.changed_requirements(basis, rack.name))
+    return Standing(rack.name, _stage(states, accepted and not changed, signed), basis, states, accepted, changed)
 
 
 def fabric_standing(ledger: Ledger, name: str, basis: RunEvents | None = None) -> Standing:
@@ -72,7 +75,8 @@ def fabric_standing(ledger: Ledger, name: str, basis: RunEvents | None = None) -
         or any(racks.intersection(ledger.racks_at(each.item.part)) for each in state.open_failures)
     )
     passed = not basis.verdict.exit_code
-    return Standing(name, _stage(own, passed, basis.is_signed), basis, own, passed)
+    changed = tuple(ledger.changed_requirements(basis, FABRIC))
+    return Standing(name, _stage(own, passed and not changed, basis.is_signed), basis, own, passed, changed)
 
 
 def _stage(states: tuple[State, ...], accepted: bool, signed: bool) -> Stage:

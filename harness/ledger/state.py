@@ -75,6 +75,17 @@ def _limits(of: RunEvents | Policy, check: str) -> str:
     return of.criteria_digest + of.site_checks.get(check, "")
 
 
+def _site_terms(run: RunEvents, check: str) -> str:
+    return run.requirements.terms_digest(check) if run.requirements else ""
+
+
+def _has_other_limits(run: RunEvents, failure: Failure) -> bool:
+    """Whether a run judges a check by other limits, rates or caps than those under which it failed."""
+    terms = _site_terms(run, failure.check)
+    has_other_terms = bool(terms and failure.site_terms) and terms != failure.site_terms
+    return has_other_terms or _limits(run, failure.check) != failure.criteria_digest
+
+
 class Level(IntEnum):
     """From best to worst."""
 
@@ -120,6 +131,10 @@ def state(requirement: Requirement, events: Iterable[Event], policy: Policy) -> 
             if is_basis:
                 # The basis has measured this afresh, so the errors of runs before it no longer matter.
                 failures = [failure for failure in failures if not failure.is_error or seen.carried]
+            else:
+                # That another run lacked a program or a right says nothing of the rack.
+                faults = tuple(each for each in seen.faults if not each.is_unavailable)
+                event = Seen(event.run, replace(seen, faults=faults))
             failures = _after_observation(failures, requirement, event, policy)
             if is_basis and seen.complete:
                 bad = [fault for fault in seen.faults if not is_excused(fault.findings, policy.waivers)]
@@ -213,6 +228,7 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
             _needs(fault, seen, policy),
             _limits(run, requirement.check),
             fault.serials,
+            site_terms=_site_terms(run, requirement.check),
         )
         for fault in seen.faults
     ]
@@ -229,7 +245,7 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
             kept.append(old)
         elif again is None:
             outcome = Outcome.STANDS if old.awaits_repair else Outcome.CLEARED
-            other = _limits(run, old.check) != old.criteria_digest
+            other = _has_other_limits(run, old)
             kept.append(replace(old, passed_in=old.passed_in or run.run, outcome=outcome, passed_other_limits=other))
         elif old.is_corruption and old.awaits_repair and not again.is_corruption:
             kept.append(old)

@@ -187,6 +187,10 @@ class Untested:
     """The site named it under [skip]."""
     unavailable: bool = False
     """A check found that the site lacks what it needs. It is set for every one that a check yields."""
+    added_since: bool = False
+    """rackcheck has gained these checks since the run was planned."""
+    leaves_leaks_unwatched: bool = False
+    """The racks were loaded with some of their leak sensors unread."""
 
 
 LEFT_OUT = "left out by the site"

@@ -14,6 +14,8 @@ class Omission(StrEnum):
     """The site or the run's options left it out, or an earlier fault kept it from running."""
     UNAVAILABLE = "unavailable"
     """The site lacks what it needs: a program, an access, a partner or time."""
+    ADDED_SINCE = "added since"
+    """rackcheck has gained the check since the run was planned."""
     BEYOND = "beyond rackcheck"
 
 
@@ -24,9 +26,10 @@ class NotExamined:
     reason: str = ""
     racks: tuple[str, ...] = ()
     """Empty where it holds for all."""
+    leaves_leaks_unwatched: bool = False
 
 
-_BEYOND_EVERY_EDITION = (
+_BEYOND = (
     "a real training job",
     "FP4 and FP64 rates",
     "CPUs, host memory and drives under load",
@@ -35,37 +38,25 @@ _BEYOND_EVERY_EDITION = (
     "security",
     "faults too rare to show in one run",
 )
-_ADDED_BY_EDITION = {
-    2: (
-        "GPU compute rates, memory bandwidth and silent data corruption",
-        "power limits, clocks and GPU modes",
-        "the host, its PCIe links and its drives",
-        "latency, middle message sizes and further collectives",
-        "all that only the BMCs know, such as leaks in compute trays",
-    )
-}
-
-
-def beyond(edition: int) -> tuple[NotExamined, ...]:
-    """What no run of this edition examines, whatever the site has."""
-    later = (
-        NotExamined(Omission.SKIPPED, what, f"edition {number} of the criteria adds it")
-        for number, added in _ADDED_BY_EDITION.items()
-        if number > edition
-        for what in added
-    )
-    return (*later, *(NotExamined(Omission.BEYOND, what) for what in _BEYOND_EVERY_EDITION))
+BEYOND = tuple(NotExamined(Omission.BEYOND, what) for what in _BEYOND)
+"""What no run examines, whatever the site has."""
 
 
 def _entry(gap: Untested) -> NotExamined:
-    return NotExamined(Omission.UNAVAILABLE if gap.unavailable else Omission.SKIPPED, gap.what, gap.reason, gap.racks)
+    if gap.added_since:
+        why = Omission.ADDED_SINCE
+    elif gap.unavailable:
+        why = Omission.UNAVAILABLE
+    else:
+        why = Omission.SKIPPED
+    return NotExamined(why, gap.what, gap.reason, gap.racks, gap.leaves_leaks_unwatched)
 
 
 def of_run(results: Results) -> tuple[NotExamined, ...]:
-    return (*map(_entry, results.not_tested), *beyond(results.edition))
+    return (*map(_entry, results.not_tested), *BEYOND)
 
 
-def of_site(runs: Mapping[str, Results], edition: int) -> tuple[NotExamined, ...]:
+def of_site(runs: Mapping[str, Results]) -> tuple[NotExamined, ...]:
     """`runs` gives the run that accepted each rack. What one run lacks of the fabric, another may have covered."""
     racks_of: dict[NotExamined, list[str]] = defaultdict(list)
     for rack, results in runs.items():
@@ -74,4 +65,4 @@ def of_site(runs: Mapping[str, Results], edition: int) -> tuple[NotExamined, ...
             if everywhere or rack in gap.racks:
                 racks_of[replace(_entry(gap), racks=())].append(rack)
     own = (replace(each, racks=() if len(racks) == len(runs) else tuple(racks)) for each, racks in racks_of.items())
-    return (*own, *beyond(min((results.edition for results in runs.values()), default=edition)))
+    return (*own, *BEYOND)

@@ -16,8 +16,8 @@ Network = Annotated[Literal["infiniband", "ethernet", "roce", "efa"], AnyCase]
 Optics = Annotated[Literal["pluggable", "co-packaged"], AnyCase]
 PciAddress = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$"), AnyCase]
 
-NEWEST_EDITION = 2
-"""New checks and limits come in a new edition of the criteria, so that no site meets them unasked."""
+GIGABYTES_IN = {"GB/s": 1, "Gb/s": 1 / 8, "TB/s": 1000, "Tb/s": 1000 / 8}
+"""The units in which a rate may be given."""
 
 
 class Limit(Table):
@@ -38,9 +38,14 @@ class Limit(Table):
 
     def scaled(self, reference: float, unit: str = "GB/s") -> "Limit":
         """This limit in `unit`, where `reference` is the rate that a share refers to."""
-        if not self.is_share:
-            return self
-        fail, warn = (None if share is None else round(share * reference / 100, 2) for share in (self.fail, self.warn))
+        if self.is_share:
+            return self._times(reference / 100, unit)
+        if self.unit != unit and {self.unit, unit} <= GIGABYTES_IN.keys():
+            return self._times(GIGABYTES_IN[self.unit] / GIGABYTES_IN[unit], unit)
+        return self
+
+    def _times(self, factor: float, unit: str) -> "Limit":
+        fail, warn = (None if value is None else round(value * factor, 2) for value in (self.fail, self.warn))
         return self.model_copy(update={"unit": unit, "fail": fail, "warn": warn})
 
 
@@ -133,8 +138,7 @@ class Repair(Table):
 
 
 class Criteria(Table):
-    format: Literal[1] = 1
-    edition: int = Field(1, ge=1, le=NEWEST_EDITION)
+    format: Literal[1, 2] = 2
     generation: Generation
     hardware: Hardware
     method: Method

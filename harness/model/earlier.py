@@ -63,7 +63,7 @@ class Earlier:
     nights: tuple[Night, ...] = ()
     sources: tuple[str, ...] = ()
     """The nightly runs that the baselines come from, which pruning must keep."""
-    format: int = 1
+    format: int = 2
     failures: tuple[Failure, ...] = ()
     """Every failure that its racks and their fabric have had, and each of a part that might turn up in them."""
     parts: tuple[Asset, ...] = ()

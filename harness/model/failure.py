@@ -96,6 +96,8 @@ class Failure:
     outcome: Outcome = Outcome.STANDS
     passed_other_limits: bool = False
     """The pass was judged by other limits than the failure."""
+    site_terms: str = ""
+    """A digest of the site's rates and caps that its check was judged by."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -108,7 +110,7 @@ class Failure:
     @property
     def is_error(self) -> bool:
         """The test went wrong, which leaves the rack in doubt and proves no fault."""
-        return all(finding.status in (Status.ERROR, Status.INVALID) for finding in self.findings)
+        return all(each.status in (Status.ERROR, Status.INVALID) or each.unavailable for each in self.findings)
 
     @property
     def in_words(self) -> str:

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 LEAK = "leak"
 """The cause of a coolant leak."""
+LEAKS_UNWATCHED = "leaks-unwatched"
+"""The cause for a rack whose leak sensors cannot be read or understood."""
 WRONG_VALUES = "wrong-values"
 """The cause of corrupted data, which no clean retry clears."""
 
@@ -18,18 +20,6 @@ class Phase(StrEnum):
     LINKS = "links"
     SCALE_OUT = "scale-out"
     SOAK = "soak"
-
-
-_FIRST_EDITION = {Phase.COMPUTE: 2}
-
-
-def first_edition(phase: Phase) -> int:
-    return _FIRST_EDITION.get(phase, 1)
-
-
-def phases_in(edition: int) -> tuple[Phase, ...]:
-    """The phases that an edition of the criteria has, in order. An acceptance runs all of them."""
-    return tuple(phase for phase in Phase if first_edition(phase) <= edition)
 
 
 def phase_of(name: str) -> Phase:
@@ -76,6 +66,7 @@ class SkipReason(StrEnum):
 
 
 class Basis(StrEnum):
+    CONTRACT = "contract"
     PUBLISHED = "published"
     DERIVED = "derived"
     PROVISIONAL = "provisional"
@@ -136,6 +127,8 @@ class Finding:
     """In a pass that stands for many parts: the one nearest its limit, whose value this is."""
     unchanged: bool = False
     """A figure has dropped, and no version or serial that the run reads has changed since its baseline."""
+    unavailable: bool = False
+    """The check lacked a program, a right or an access. That says nothing of the rack."""
 
 
 class Confidence(StrEnum):

@@ -7,13 +7,13 @@ from functools import cached_property
 
 from harness.model.criteria import Criteria, Limit, NicProfile, RepairKind, Shape
 from harness.model.earlier import Earlier
-from harness.model.finding import Basis, Phase, host_of, phases_in
+from harness.model.finding import Basis, Phase, host_of
 from harness.model.kubernetes import Kubernetes
 from harness.model.place import Place
-from harness.model.profile import POLICIES, Policy
-from harness.model.profile import Profile as Profile
+from harness.model.profile import POLICIES, Policy, Profile
 from harness.model.site import FABRIC, Rack, Site
-from harness.model.waiver import Waiver as Waiver
+from harness.model.skips import essentials_among
+from harness.model.waiver import Waiver
 
 
 @dataclass(frozen=True)
@@ -77,15 +77,22 @@ class Scope:
     stated: tuple[Repaired, ...] = ()
     """Those of the repairs that were given with --repair."""
     owed: Owed = field(default_factory=Owed)
-    format: int = 1
+    format: int = 2
     limits: dict[str, Limit] = field(default_factory=dict)
     """Those that checks declare for themselves, as they stood when the run started."""
-    lacks_essentials: bool = False
-    """The site skips a check that no acceptance can do without."""
+    has_every_phase: bool = False
+    """No phase that rackcheck had when the run was planned was left out with --phase."""
+    added_in_visit: dict[str, int] = field(default_factory=dict)
+    """The checks that the run gained when it was resumed, each with the first visit that it covers."""
     in_runs_folder: bool = False
     """Its folder was made beside the site's index and status page."""
-    assumed: tuple[Repaired, ...] | None = None
-    """Those of the repairs that nobody stated and no serial shows. Release 0.1.0 did not set them apart."""
+    page_suffix: str = ""
+    """What the names of those two pages end in, where several sites share a runs folder."""
+    assumed: tuple[Repaired, ...] = ()
+    """Those of the repairs that nobody stated and no serial shows."""
+
+    def was_due(self, check: str, visit: int) -> bool:
+        return check in self.checks and visit >= self.added_in_visit.get(check, 1)
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,8 @@ class Plan:
     scope: Scope
     earlier: Earlier = field(default_factory=Earlier)
     waivers: tuple[Waiver, ...] = ()
+    newer_limits: dict[str, Limit] = field(default_factory=dict)
+    """The shipped limits that a stored run's criteria lack, since today's reading of its evidence may need one."""
 
     @property
     def simulated(self) -> bool:
@@ -102,8 +111,8 @@ class Plan:
 
     @property
     def is_acceptance(self) -> bool:
-        whole = set(self.scope.phases) >= set(phases_in(self.criteria.edition))
-        return self.scope.profile is Profile.ACCEPTANCE and whole and not self.scope.lacks_essentials
+        is_whole = self.scope.has_every_phase and not essentials_among(self.site.skip)
+        return self.scope.profile is Profile.ACCEPTANCE and is_whole
 
     @property
     def policy(self) -> Policy:
@@ -136,7 +145,8 @@ class Plan:
 
     @cached_property
     def _named_limits(self) -> dict[str, Limit]:
-        return {name: limit.model_copy(update={"name": name}) for name, limit in self.limits.items()}
+        limits = self.newer_limits | self.limits
+        return {name: limit.model_copy(update={"name": name}) for name, limit in limits.items()}
 
     @cached_property
     def limits(self) -> dict[str, Limit]:
@@ -191,7 +201,7 @@ class Plan:
     @property
     def nic_gbit_s(self) -> float:
         """The scale-out rate of one GPU."""
-        return self.site.fabric.nic_gbit_s or self.nics.nic_gbit_s or self.criteria.hardware.nic_gbit_s
+        return nic_gbit_s_of(self.site, self.criteria)
 
     @property
     def port_gbit_s(self) -> float:
@@ -234,3 +244,8 @@ def nic_profile_of(site: Site, criteria: Criteria) -> NicProfile:
     if fabric.nics:
         own["nics"] = fabric.nics
     return criteria.nic_profiles[fabric.nic_profile or criteria.hardware.nic_profile].model_copy(update=own)
+
+
+def nic_gbit_s_of(site: Site, criteria: Criteria) -> float:
+    """The scale-out rate of one GPU."""
+    return site.fabric.nic_gbit_s or nic_profile_of(site, criteria).nic_gbit_s or criteria.hardware.nic_gbit_s

@@ -18,7 +18,7 @@ class PhaseSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class PlanSummary:
-    format: int = 1
+    format: int = 2
     site: str
     simulated: bool
     generation: str
@@ -26,7 +26,6 @@ class PlanSummary:
     can_accept: bool
     racks: tuple[str, ...]
     partners: tuple[str, ...]
-    edition: int
     criteria_digest: str
     phases: tuple[PhaseSummary, ...]
     hours: float

@@ -22,13 +22,11 @@ from harness.model.attachment import Attachment
 from harness.model.criteria import Limit
 from harness.model.earlier import Night, OpenItem, TrendBaseline
 from harness.model.failure import EarlierFailure
-from harness.model.finding import Diagnosis, Finding, Phase, Status, Verdict, phases_in
+from harness.model.finding import Diagnosis, Finding, Phase, Status, Verdict
 from harness.model.place import Place
-from harness.model.plan import Profile, Repaired, Rescored, Waiver
-from harness.model.skips import essentials_among
-
-FIRST_RELEASE = "0.1.0"
-"""It did not record itself as the judge of what it stored."""
+from harness.model.plan import Repaired, Rescored
+from harness.model.profile import Profile
+from harness.model.waiver import Waiver
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +98,7 @@ class Changes:
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
-    format: int = 1
+    format: int = 2
     verdict: Verdict
     simulated: bool
     run: str
@@ -135,9 +133,12 @@ class Results:
     soak: tuple[SoakTrace, ...] = ()
     limits: dict[str, Limit] = field(default_factory=dict)
     steps: tuple[StepResult, ...] = ()
-    judged_by: str = FIRST_RELEASE
+    judged_by: str = ""
     """The version of rackcheck that made these results. `version` is the one that started the run."""
-    edition: int = 1
+    judge: str = ""
+    """A digest of the code that made these results. Results of any other judge are made again before they count."""
+    can_accept: bool = False
+    """Whether it was a whole acceptance run, whatever its verdict."""
     runbooks: dict[str, str] = field(default_factory=dict)
     """The Markdown of those on the punch list that are not shipped with rackcheck."""
     gauges: tuple[Gauges, ...] = ()
@@ -158,13 +159,13 @@ class Results:
     planned_soak_hours: float | None = None
     criteria_soak_hours: float | None = None
     in_runs_folder: bool = False
+    page_suffix: str = ""
 
     @property
-    def can_accept(self) -> bool:
-        """Whether it was a whole acceptance run, whatever its verdict."""
-        whole = set(self.phases) >= set(phases_in(self.edition))
-        whole &= not essentials_among(gap.what for gap in self.not_tested if gap.left_out)
-        return self.profile is Profile.ACCEPTANCE and whole and not self.imported
+    def verdicts(self) -> dict[str, Verdict | None]:
+        """Of the run, of the fabric and of each rack."""
+        of_racks = {name: rack.verdict for name, rack in self.racks.items()}
+        return {"the verdict": self.verdict, "the fabric": self.fabric.verdict, **of_racks}
 
     @property
     def original(self) -> str:

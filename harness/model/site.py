@@ -10,10 +10,11 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from harness.model import hosts
 from harness.model.bmc import Controller, Role
-from harness.model.criteria import NEWEST_EDITION, Generation, Network, Nic, Optics
+from harness.model.criteria import Generation, Network, Nic, Optics
 from harness.model.kubernetes import Kubernetes
 from harness.model.schema import AnyCase, HostRange, Name, Table
 from harness.model.site_check import SiteCheck
+from harness.model.variables import is_tuning
 
 FABRIC = "fabric"
 """The place of what belongs to no rack, and the unit of racks that name none."""
@@ -214,7 +215,16 @@ class Outputs(Table):
 
 class Pins(Table):
     criteria: str | None = None
+    file: str | None = None
+    terms: str | None = None
+    """The digest of that file, which holds all that was agreed."""
     racks: dict[str, str] = Field(default_factory=dict)
+
+
+class Risks(Table):
+    """Dangers that the site takes on knowingly, each with its reason."""
+
+    unwatched_leaks: Reason | None = None
 
 
 class Soak(Table):
@@ -239,13 +249,12 @@ class Simulator(Table):
 
 
 class Site(Table):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     name: Reason
     generation: Generation
     shape: Annotated[str, AnyCase] = "nvl72"
     runs: str = "runs"
     criteria: str | None = None
-    edition: int | None = Field(None, ge=1, le=NEWEST_EDITION)
     sudo: bool = False
     switch_access: bool = True
     gpu_power_cap_watts: float | None = Field(None, gt=0)
@@ -255,10 +264,12 @@ class Site(Table):
     ssh: Ssh = Field(default_factory=Ssh)
     bmc: Bmc = Field(default_factory=Bmc)
     tools: Tools = Field(default_factory=Tools)
-    env: dict[Variable, Setting] = Field(default_factory=dict)
+    env: dict[Variable, Setting] = Field(default_factory=dict, repr=False)
+    pass_env: tuple[Variable, ...] = ()
     fabric: Fabric = Field(default_factory=Fabric)
     versions: Versions = Field(default_factory=Versions)
     skip: dict[str, Reason] = Field(default_factory=dict)
+    risks: Risks = Field(default_factory=Risks)
     nightly: Nightly = Field(default_factory=Nightly)
     drain: Drain = Field(default_factory=Drain)
     outputs: Outputs = Field(default_factory=Outputs)
@@ -289,6 +300,22 @@ class Site(Table):
                 'leave out max_racks and when_overdue = "reservation"'
             )
         return self
+
+    @model_validator(mode="after")
+    def _variables_have_one_source(self) -> Self:
+        if both := sorted(self.env.keys() & set(self.pass_env)):
+            raise ValueError(f"pass_env: {both[0]} is under [env] too; keep one of the two")
+        return self
+
+    @cached_property
+    def tuning(self) -> dict[str, str]:
+        """The variables of [env] that may be stored and shown."""
+        return {name: value for name, value in self.env.items() if is_tuning(name)}
+
+    @cached_property
+    def private_env(self) -> dict[str, str]:
+        """The rest of [env]. The test programs get these as they get those of `pass_env`."""
+        return {name: value for name, value in self.env.items() if not is_tuning(name)}
 
     @cached_property
     def bmc_of(self) -> dict[str, Controller]:

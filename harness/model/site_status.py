@@ -7,9 +7,8 @@ from enum import StrEnum
 from harness.model.coverage import NotExamined
 from harness.model.failure import EarlierFailure
 from harness.model.finding import Diagnosis, Finding, Verdict
-from harness.model.plan import Waiver
-from harness.model.results import FIRST_RELEASE
 from harness.model.signoff import Signer
+from harness.model.waiver import Waiver
 
 
 class Stage(StrEnum):
@@ -90,8 +89,8 @@ class SiteStatus:
     provisional: tuple[str, ...]
     waivers: tuple[Waiver, ...]
     not_tested: tuple[str, ...]
-    format: int = 1
-    judged_by: str = FIRST_RELEASE
+    format: int = 2
+    judged_by: str = ""
     made: datetime | None = None
     """The time at which this was the status."""
     earlier_failures: tuple[EarlierFailure, ...] = ()
@@ -101,6 +100,8 @@ class SiteStatus:
     soak_hours: float = 0
     """Of a new rack at this site."""
     criteria_soak_hours: float = 0
+    unsoaked: tuple[str, ...] = ()
+    """The racks that were accepted with the soak under [skip]."""
 
 
 @dataclass(frozen=True)

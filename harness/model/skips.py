@@ -14,5 +14,9 @@ def names_check(pattern: str, check: str) -> bool:
     return fnmatchcase(check, pattern.lower()) or phase_of(check) == pattern.lower()
 
 
+def is_skipped(patterns: Iterable[str], check: str) -> bool:
+    return any(names_check(pattern, check) for pattern in patterns)
+
+
 def essentials_among(patterns: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(check for pattern in patterns for check in ESSENTIAL if names_check(pattern, check)))

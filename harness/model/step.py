@@ -16,7 +16,7 @@ class StepKind(StrEnum):
     ALLOCATE = "allocate"
     """Takes the hosts from Slurm. The argv holds further salloc options."""
     SHRINK = "shrink"
-    """Gives back to Slurm all but the hosts. Release 0.1.0 used it."""
+    """Gives back to Slurm all but the hosts. Only stored runs have such steps."""
     RELEASE = "release"
     """Gives the hosts back to the scheduler."""
     TRAYS = "trays"
@@ -92,6 +92,11 @@ class Step:
     def occupies(self) -> tuple[str, ...]:
         """What no other step may use while it runs. A tray's BMC is free whatever its host is doing."""
         return tuple(f"{host}/bmc" for host in self.hosts) if self.via is StepKind.BMCS else self.hosts
+
+    @property
+    def runs_a_test_program(self) -> bool:
+        """Whether it is given the site's variables."""
+        return self.via.is_load or self.command.in_container
 
     @property
     def ref(self) -> StepRef:

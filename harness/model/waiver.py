@@ -1,12 +1,12 @@
 """What a waiver covers."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 
 from harness.model.finding import Finding, Phase, host_of
 from harness.model.place import Place
-from harness.model.waiver_words import describes
 
 
 def is_missing(finding: Finding) -> bool:
@@ -67,7 +67,7 @@ class Waiver:
     covers: tuple[tuple[str, str, str], ...]
     """The check, place and message of each finding that the approver saw."""
     keys: tuple[WaiverKey, ...] = ()
-    """The same findings, as they are recognised. A waiver from release 0.1.0 has none."""
+    """The same findings, as they are recognised."""
 
     missing: bool = False
     """The part's tray cannot be used, so the rack is loaded without it for as long as that is so."""
@@ -79,14 +79,17 @@ class Waiver:
             and host_of(finding.part or "") == host_of(self.part)
         ):
             return True
-        if self.keys:
-            return any(key.covers(finding) for key in self.keys)
-        return any(
-            cover == cover_of(finding) or (cover[:2] == (finding.check, finding.where) and describes(cover[2], finding))
-            for cover in self.covers
-        )
+        return any(key.covers(finding) for key in self.keys)
+
+    def with_keys_among(self, findings: Iterable[Finding]) -> "Waiver":
+        """Itself. A waiver that was stored without keys takes them from the findings that it excuses."""
+        return self
 
 
 def cover_of(finding: Finding) -> tuple[str, str, str]:
     """A finding as a waiver lists it for its reader: without the limit."""
     return finding.check, finding.where, re.sub(r", (?:under|over) the limit of [^;]*", "", finding.message)
+
+
+def missing_trays(waivers: Iterable[Waiver]) -> set[str]:
+    return {host_of(waiver.part) for waiver in waivers if waiver.missing}

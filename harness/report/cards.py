@@ -6,11 +6,6 @@ import shlex
 from harness.model.finding import Diagnosis, Phase, RetestCost
 
 
-def place(item: Diagnosis) -> str:
-    """Release 0.1.0 stored `slot 7, tray 6`, where the second number is nvidia-smi's index from 0."""
-    return re.sub(r", tray (\d+)(?=,|$)", r" (nvidia-smi's tray index \1, from 0)", item.position)
-
-
 def retest_command(item: Diagnosis, run: str, site: str = "SITE") -> str:
     """A repair is stated only where it is work on a part, which no serial may show."""
     stated = ["--repair", f"{item.part}={item.repair}"] if item.repair not in ("", "set-up") and item.position else []

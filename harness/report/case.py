@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from harness.model.artifacts import Asset, Counts
 from harness.model.finding import Diagnosis, host_of, is_within, phase_of
 from harness.model.results import Results
-from harness.report import cards
 from harness.report.markup import when
 
 _STEPS_NAMED = 8
@@ -37,7 +36,7 @@ def symptoms(results: Results, items: Sequence[Diagnosis]) -> Iterator[str]:
         facts = {
             "Seen": f"{when(results.seen_at(root))}, by {root.check}",
             "Command": f"see commands.txt, {', '.join(keys)}" if keys else "",
-            "Position": cards.place(item),
+            "Position": item.position,
             "Far end": item.far_end,
             "History": item.history,
             "Action": item.action,

@@ -20,7 +20,7 @@ class Row:
 
 
 def criterion_of(finding: Finding) -> str:
-    """The name of the row that explains its limit. Release 0.1.0 did not record one."""
+    """The name of the row that explains its limit. A limit that is not among the criteria's goes by its check."""
     return "" if finding.limit is None or finding.basis is None else finding.criterion or finding.check
 
 

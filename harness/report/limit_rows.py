@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.model.criteria import Criteria, Limit
 from harness.model.finding import Basis, Phase
-from harness.model.plan import nic_profile_of
+from harness.model.plan import nic_gbit_s_of
 from harness.model.site import Site
 from harness.sdk.limits import amount
 
@@ -21,8 +21,7 @@ class LimitRow:
 
 
 def nic_gbit_s(criteria: Criteria, site: Site | None) -> float:
-    own = site and (site.fabric.nic_gbit_s or nic_profile_of(site, criteria).nic_gbit_s)
-    return own or criteria.hardware.nic_gbit_s
+    return nic_gbit_s_of(site, criteria) if site else criteria.hardware.nic_gbit_s
 
 
 def limit_rows(limits: Mapping[str, Limit], criteria: Criteria, site: Site | None) -> list[LimitRow]:

@@ -102,7 +102,6 @@ def _environment() -> Environment:
     environment.filters.update({each.__name__: each for each in (tone, sign, badge, number, when, href, runbook)})
     environment.filters.update(counted=count, fold=hosts.fold, css_text=_css_text)
     of_cards = (
-        cards.place,
         cards.retest_command,
         cards.cost_in_words,
         cards.duration,

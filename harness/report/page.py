@@ -95,7 +95,7 @@ def _short_soaks(results: Results) -> dict[float, list[str]]:
         hours = results.planned_soak_hours
         if retest and Phase.SOAK in retest.redone.get(domain, ()):
             hours = retest.soak_hours.get(domain, hours)
-        if hours is not None and hours < (results.criteria_soak_hours or 0):
+        if hours and hours < (results.criteria_soak_hours or 0):
             short[hours].append(domain)
     return dict(short)
 

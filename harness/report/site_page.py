@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from harness.model.coverage import NotExamined, Omission, beyond
 from harness.model.signoff import NAMESPACE, Signer
 from harness.model.site import FABRIC
 from harness.model.site_status import SiteStatus, Stage
 from harness.report import markup
 
 
-def render(status: SiteStatus, signers: Sequence[Signer] = (), certificate: bool = False) -> str:
+def render(status: SiteStatus, signers: Sequence[Signer] = (), certificate: bool = False, page_suffix: str = "") -> str:
     by_stage = defaultdict(list)
     for rack in status.racks:
         by_stage[rack.stage].append(rack.name)
@@ -22,15 +21,10 @@ def render(status: SiteStatus, signers: Sequence[Signer] = (), certificate: bool
         simulated=status.simulated,
         certificate=certificate,
         base=base,
-        not_examined=status.not_examined or _of_first_release(status),
+        page_suffix=page_suffix,
+        not_examined=status.not_examined,
         signers=signers,
         namespace=NAMESPACE,
         whole_fabric=FABRIC,
         by_stage={stage: by_stage[stage] for stage in reversed(Stage) if stage in by_stage},
     )
-
-
-def _of_first_release(status: SiteStatus) -> tuple[NotExamined, ...]:
-    """A status that release 0.1.0 stored lists only what the site left out."""
-    lines = (line.partition(": ") for line in status.not_tested)
-    return (*(NotExamined(Omission.SKIPPED, what, reason) for what, _, reason in lines), *beyond(1))

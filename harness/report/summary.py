@@ -96,8 +96,8 @@ def show(console: Console, results: Results) -> None:
     ]
     _section(console, "Not tested", gaps)
     if results.verdict.is_acceptance:
-        never = "; ".join(each.what for each in coverage.beyond(results.edition))
-        _section(console, f"Beyond edition {results.edition} of rackcheck's criteria", [never])
+        never = "; ".join(each.what for each in coverage.BEYOND)
+        _section(console, "Beyond rackcheck", [never])
     _section(console, "What the soak proves", soak_proof.sentences(results))
     marks = [
         mark
@@ -105,6 +105,8 @@ def show(console: Console, results: Results) -> None:
             ("SIMULATED", results.simulated),
             ("gates lifted", results.keep_going),
             ("re-scored", results.rescored),
+            ("no soak", results.planned_soak_hours == 0),
+            ("leaks were not watched", any(each.leaves_leaks_unwatched for each in results.not_tested)),
         )
         if holds
     ]

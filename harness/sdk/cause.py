@@ -26,6 +26,8 @@ class Cause:
     """For a cause that a check declares: its fixed name. By default it is the check's."""
     steps: str = ""
     """A runbook in Markdown, for a cause that has none shipped with rackcheck."""
+    unavailable: bool = False
+    """It is the want of a program, a right or an access, which a skip or a waiver can settle."""
 
     @property
     def kind(self) -> FaultKind:

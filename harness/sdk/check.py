@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from harness.model.artifacts import Artifact
 from harness.model.criteria import Limit
-from harness.model.finding import Finding, Phase
-from harness.model.finding import phase_of as phase_of
-from harness.model.plan import Domain, Profile
+from harness.model.finding import Finding, Phase, phase_of
+from harness.model.plan import Domain
+from harness.model.profile import Profile
 from harness.model.site_check import check_name
 from harness.sdk.cause import Cause
 from harness.sdk.facts import Fact
+from harness.sdk.lacks import Lack
 from harness.sdk.tool import Tool
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 CheckOutput = Iterable[Finding | Artifact | Fact]
 Gate = Callable[["Context", Domain], str | None]
 FirstReadings = Callable[["Context", Domain], object]
+Lacks = Callable[["Context", Domain], Iterable[Lack]]
 
 EVERY = frozenset(Profile)
 WITH_SLURM = EVERY - {Profile.BRINGUP}
@@ -70,8 +72,6 @@ class Check:
     """Passes with no message are rolled up into one finding for the domain, which reads `72 <passes>`."""
     optional: bool = False
     """It may have nothing to say. Any other check that is silent about a domain counts as skipped."""
-    edition: int = 1
-    """The first edition of the criteria that has it."""
     tools: Sequence[Tool] = ()
     """Preflight looks for these, and the check is skipped where one is not usable."""
     limits: Mapping[str, Limit | None] = field(default_factory=dict)
@@ -83,6 +83,8 @@ class Check:
     own_cause: Cause | None = None
     first_readings: FirstReadings | None = None
     """Asks for the readings that it will compare with. They are taken before any load, whatever the run leaves out."""
+    lacks: Lacks | None = None
+    """Finds, before any load, what the site lacks for running it."""
 
     @property
     def position(self) -> tuple[int, int, int, int]:
@@ -104,12 +106,12 @@ class Traits(TypedDict, total=False):
     gate: Gate
     passes: str
     optional: bool
-    edition: int
     tools: Sequence[Tool]
     limits: Mapping[str, Limit | None]
     stage: Stage
     order: int
     first_readings: FirstReadings
+    lacks: Lacks
 
 
 def domain_check(

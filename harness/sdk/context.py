@@ -5,17 +5,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
-from harness.ledger.parts import missing_trays
 from harness.model.artifacts import Artifact, Asset, Measurement
-from harness.model.finding import LEAK, Diagnosis, Finding, Phase, SkipReason, Status, host_of
+from harness.model.finding import LEAK, Diagnosis, Finding, Phase, SkipReason, Status, host_of, phase_of
+from harness.model.hosts import fold
 from harness.model.plan import Domain, Plan, Repaired
-from harness.model.results import FIRST_RELEASE
 from harness.model.step import Command, ExitReason, Record, Step, StepKind
-from harness.model.waiver import is_missing
+from harness.model.waiver import is_missing, missing_trays
 from harness.sdk.cause import Cause
-from harness.sdk.check import Check, Needs, phase_of
+from harness.sdk.check import Check, Needs
 from harness.sdk.evidence import Evidence, K, Memo
-from harness.sdk.facts import Alert, Allocated, Drained, Fact, Watched
+from harness.sdk.facts import Alert, Allocated, Drained, Fact, Unwatched, Watched
 from harness.sdk.tool import Tool
 
 T = TypeVar("T")
@@ -65,16 +64,18 @@ class Context:
     """The visits in which a phase loaded a domain."""
     used: set[str] = field(default_factory=set)
     misses: int = 0
-    tools: tuple[Tool, ...] = field(default=(), kw_only=True)
+    tools: tuple[Tool, ...] = ()
     """The programs that the due checks declare."""
-    parent_figures: tuple[Measurement, ...] = field(default=(), kw_only=True)
+    parent_figures: tuple[Measurement, ...] = ()
     """In a retest: the parent run's figures, which serve as peers."""
-    checks: Mapping[str, Check] = field(default_factory=dict, kw_only=True)
-    causes: Mapping[str, Cause] = field(default_factory=dict, kw_only=True)
-    diagnose: Callable[[Sequence[Finding]], Sequence[Diagnosis]] = field(default=lambda findings: (), kw_only=True)
+    checks: Mapping[str, Check] = field(default_factory=dict)
+    causes: Mapping[str, Cause] = field(default_factory=dict)
+    diagnose: Callable[[Sequence[Finding]], Sequence[Diagnosis]] = lambda findings: ()
     """The punch list that some findings give."""
-    watched: dict[str, Watched] = field(default_factory=dict, kw_only=True)
-    progress: dict[object, Any] = field(default_factory=dict, kw_only=True)
+    watched: dict[str, Watched] = field(default_factory=dict)
+    unwatched: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By domain: the hosts whose leak sensors cannot be read."""
+    progress: dict[object, Any] = field(default_factory=dict)
     """Where a long check keeps how far it has got. The same evidence must give the same answer without it."""
     _memo: Memo[object] = field(default_factory=dict)
 
@@ -101,6 +102,8 @@ class Context:
             self.known_issues[fact.tray] = fact.reason
         elif isinstance(fact, Watched):
             self.watched[fact.domain] = fact
+        elif isinstance(fact, Unwatched):
+            self.unwatched[fact.domain] = fact.hosts
         elif not isinstance(fact, Alert):
             (self.allocated if isinstance(fact, Allocated) else self.busy).update(fact.trays)
 
@@ -131,7 +134,7 @@ class Context:
         if via.is_load and not record and not self.gate_reason:
             # Gates give the same reason, but no load may depend on its check having one.
             domains = {(domain := self.plan.domain_of[host]).name: domain for host in hosts}.values()
-            self.gate_reason = next(filter(None, map(self.leak_in, domains)), None)
+            self.gate_reason = next(filter(None, map(self.why_unsafe, domains)), None)
         if record:
             self.touch(record)
         elif hosts and not self.gate_reason:
@@ -150,7 +153,7 @@ class Context:
     def is_too_late(self, reading: Record) -> bool:
         """Whether the soak went on after one of its readings. Taken now, it would be that of another moment."""
         step = reading.step
-        if step.via.is_load or step.purpose != "soak.load" or self.plan.scope.version == FIRST_RELEASE:
+        if step.via.is_load or step.purpose != "soak.load":
             return False
         return any(
             each.step.via.is_load and each.visit == reading.visit and each.started >= reading.ended
@@ -202,9 +205,16 @@ class Context:
     def found(self, domain: Domain) -> list[Finding]:
         return [finding for rack in domain.racks for finding in self.findings[rack]]
 
-    def leak_in(self, domain: Domain) -> str | None:
-        """Why the domain may not be loaded, if it reports a leak. Neither a waiver nor --keep-going lifts this."""
-        return next((f"{f.where} reports a coolant leak" for f in self.found(domain) if f.cause == LEAK), None)
+    def why_unsafe(self, domain: Domain) -> str | None:
+        """Why the domain may not be loaded: it leaks, or nobody could tell. No waiver or flag lifts this."""
+        for finding in self.found(domain):
+            if finding.cause == LEAK:
+                return f"{finding.where} reports a coolant leak"
+        if unread := self.unwatched.get(domain.name):
+            return (
+                f"the leak sensors of {fold(unread)} cannot be read, and the site file has no [risks] unwatched_leaks"
+            )
+        return None
 
     def failures(self, domain: Domain, causes: Collection[str]) -> list[Finding]:
         return [finding for finding in self.found(domain) if finding.status is Status.FAIL and finding.cause in causes]

@@ -7,14 +7,14 @@ from functools import partial
 from harness.model import hosts
 from harness.model.criteria import Limit
 from harness.model.finding import Basis, Phase, phase_of
-from harness.model.plan import Domain, Profile
+from harness.model.plan import Domain
+from harness.model.profile import Profile
 from harness.model.site_check import check_name
 from harness.sdk import gates
 from harness.sdk.cause import Cause
 from harness.sdk.check import EVERY, WITH_SLURM, Check, Needs, Traits, domain_check, site_check
 from harness.sdk.context import Context
-from harness.sdk.judging import Declared, Function
-from harness.sdk.judging import Each as Each
+from harness.sdk.judging import Declared, Each, Function
 from harness.sdk.tool import Tool
 
 _OWN = "The check's own"
@@ -51,7 +51,6 @@ def check(
     within_percent_of_peers: float | str | None = None,
     profiles: Iterable[Profile] = (),
     about: str = "",
-    edition: int = 1,
 ) -> Callable[[Function], Check]:
     """Declares a check from a function that gives the value of a tray, of each of its GPUs or NICs, or of a rack.
 
@@ -86,7 +85,6 @@ def check(
         passes=_PASSES[each],
         tools=tools,
         limits=limits,
-        edition=edition,
         order=70,
     )
     if gate:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
 
+from harness.model.finding import Phase, phase_of
 from harness.model.step import JOB, Exit, ExitReason, Output, Record, Visit
 from harness.tools import nccl_log, signatures
 from harness.tools.signatures import Failure
@@ -51,6 +52,12 @@ class Evidence:
         self.source = source
         self.visits = tuple(visits)
         self.records: dict[str, Record] = {}
+        self.first_loaded: dict[tuple[str, Phase], tuple[int, datetime]] = {}
+        """By tray and phase: the visit and the time at which that phase's first load began."""
+        self.last_loaded: dict[str, tuple[int, datetime]] = {}
+        """By tray: the same of its latest load."""
+        self.visits_with_load: dict[str, set[int]] = {}
+        """By tray."""
         self.assessments: Memo[tuple[str, int]] = {}
         """What the checks made of load steps and of large readings, by name and visit. None depends on a finding."""
         self._readings: dict[str, dict[object, dict[str, Parsed[Any]]]] = {}
@@ -72,6 +79,21 @@ class Evidence:
             launched=shared(record.launched, record.launched),
             exits=shared(("exits", *record.exits.items()), record.exits),
         )
+        if step.via.is_load and not record.origin:
+            self._note_load(record)
+
+    def _note_load(self, record: Record) -> None:
+        began, phase = (record.visit, record.started), phase_of(record.step.purpose)
+        for tray in record.step.hosts:
+            if (record.exits.get(tray) or record.exits[JOB]).ending is not ExitReason.NOT_STARTED:
+                self.first_loaded[tray, phase] = min(began, self.first_loaded.get((tray, phase), began))
+                self.visits_with_load.setdefault(tray, set()).add(record.visit)
+                self.last_loaded[tray] = max(began, self.last_loaded.get(tray, began))
+
+    def was_loaded_after(self, trays: Iterable[str], record: Record) -> bool:
+        """Whether a load began on any of these trays once a step had ended."""
+        ended = (record.visit, record.ended)
+        return any(tray in self.last_loaded and self.last_loaded[tray] >= ended for tray in trays)
 
     def last_ended(self) -> datetime:
         return max((record.ended for record in self.records.values()), default=self.visit.started)

@@ -40,11 +40,19 @@ class SoakReading:
 
 @dataclass(frozen=True, slots=True)
 class Watched:
-    """This domain's soak was watched, and lasted this long."""
+    """The full readings that this domain's soak took between its cycles, and how long it lasted."""
 
     domain: str
     readings: tuple[SoakReading, ...]
     hours: float
+
+
+@dataclass(frozen=True, slots=True)
+class Unwatched:
+    """The leak sensors of these hosts cannot be read, so their domain may not be loaded."""
+
+    domain: str
+    hosts: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,4 +62,4 @@ class Alert:
     finding: Finding
 
 
-Fact = Allocated | Busy | Drained | Watched | Alert
+Fact = Allocated | Busy | Drained | Watched | Unwatched | Alert

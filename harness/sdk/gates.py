@@ -12,7 +12,7 @@ _FLOORS = (*_COLLECTIVES, "scale-up.pair-one-way", "scale-up.pair-both-ways", "s
 
 def tray_load(run: Context, domain: Domain, program: str = "") -> str | None:
     # A leak that a later visit finds stops every new load, and takes back nothing that was measured before it.
-    if (reason := run.leak_in(domain)) and run.finished_earlier().isdisjoint(domain.trays):
+    if (reason := run.why_unsafe(domain)) and run.finished_earlier().isdisjoint(domain.trays):
         return reason
     if not run.held_in(domain):
         return "none of its trays could be allocated"
@@ -30,7 +30,7 @@ def scale_up(run: Context, domain: Domain, program: str = "") -> str | None:
 
 
 def beyond_scale_up(run: Context, domain: Domain, program: str = "") -> str | None:
-    if not run.holds(domain) and not run.leak_in(domain):
+    if not run.holds(domain) and not run.why_unsafe(domain):
         return f"{hosts.fold(set(run.trays_of(domain)) - run.allocated)} could not be allocated"
     if (reason := scale_up(run, domain, program)) or not run.gated:
         return reason

@@ -90,7 +90,7 @@ class Measuring:
     def _command(self, tool: Tool, kind: StepKind) -> Command:
         site = self.plan.site
         typical_s = min(_TYPICAL_S if kind.is_load else 2, tool.seconds)
-        env = site.env if kind.is_load or tool.in_container else {}
+        env = site.tuning if kind.is_load or tool.in_container else {}
         return Command(tool.argv(site), tool.seconds, typical_s, env, tool.in_container)
 
     def _read(self, tool: Tool, record: Record) -> _Results:

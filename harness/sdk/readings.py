@@ -9,7 +9,6 @@ from harness.model.plan import Domain, Plan
 from harness.model.step import Command, ExitReason, Step, StepKind
 from harness.sdk.context import Context
 from harness.sdk.evidence import Parsed
-from harness.sdk.failures import cause_of as cause_of
 from harness.sdk.failures import fault_of
 from harness.tools.text import Problems
 
@@ -67,7 +66,7 @@ def read(
                 run.touch(record)
     if (missing := tuple(host for host in hosts if host not in answers)) and not run.gate_reason:
         limit_s = run.plan.criteria.method.reading_seconds * probe.slow
-        env = run.plan.site.env if probe.in_container else {}
+        env = run.plan.site.tuning if probe.in_container else {}
         command = Command(
             probe.argv(run.plan), limit_s, env=env, in_container=probe.in_container, on_host=probe.on_host
         )

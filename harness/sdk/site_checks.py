@@ -8,7 +8,8 @@ from harness.model.finding import Basis, Status, phase_of
 from harness.model.site_check import READING_PHASES, SiteCheck
 from harness.sdk.cause import Cause
 from harness.sdk.check import Check
-from harness.sdk.declared import AtLeast, AtMost, Each, check
+from harness.sdk.declared import AtLeast, AtMost, check
+from harness.sdk.judging import Each
 from harness.sdk.measuring import Measuring, Unmeasured
 from harness.sdk.tool import Tool
 from harness.tools.text import number

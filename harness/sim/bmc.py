@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from harness.model.bmc import Role
-from harness.sim.world import GPUS, World
+from harness.sim.hardware import GPUS
+from harness.sim.world import World
 
 Body = dict[str, Any]
 _ROOT = "/redfish/v1"

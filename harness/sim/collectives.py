@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from harness.sim.hardware import GPUS
 from harness.sim.traits import Trait
-from harness.sim.world import GPUS, Call, World
+from harness.sim.world import Call, World
 
 _RING_EFFICIENCY = 0.95
 _ALLTOALL_EFFICIENCY = 0.86

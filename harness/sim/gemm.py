@@ -17,8 +17,10 @@ _RATE_BY_POWER = 0.7
 def python(world: World, call: Call) -> Reply:
     if call.argv[1:2] + call.argv[3:5] != ("-c", "rackcheck-probe", "--gpus"):
         return Reply(stderr="python3: only rackcheck's probe is simulated\n", code=2)
-    if Trait.NO_PYTORCH in world.traits:
+    if Trait.NO_PYTORCH in world.traits or world.fault("pytorch-broken", world.site.rack_of[call.host].name):
         return _printed({"unavailable": "PyTorch cannot be imported: No module named 'torch'"}, 1)
+    if call.argv[5] == "0":
+        return _printed({"software": _SOFTWARE, "gpus": []}, 5)
     if broken := start_up.cuda_error(world, call):
         return Reply(stderr=f"Traceback (most recent call last):\nRuntimeError: CUDA error: {broken[2]}\n", code=1)
     present, rack = world.gpus(call.host), world.offset(call.trays)

@@ -3,8 +3,6 @@
 import uuid
 from functools import cache
 
-from harness.sim.dcgm import BURN_SECONDS as BURN_SECONDS
-from harness.sim.dcgm import dcgmi as dcgmi
 from harness.sim.hardware import GPUS, Model
 from harness.sim.traits import Trait
 from harness.sim.world import Call, Reply, World

@@ -1,9 +1,9 @@
 """A tray's operating system and IMEX, the switch trays' NVOS, and Slurm's queries."""
 
 from harness.model import hosts
-from harness.sim.kernel_log import dmesg as dmesg
+from harness.sim.hardware import GPUS
 from harness.sim.traits import Trait
-from harness.sim.world import GPUS, Call, Reply, World, as_json
+from harness.sim.world import Call, Reply, World, as_json
 
 
 def hostname(world: World, call: Call) -> Reply:
@@ -50,6 +50,8 @@ def nv(world: World, call: Call) -> Reply:
             if leaking
             else {"status": "OK", "issues": {}}
         )
+        if world.fault("switch-health-unknown", switch):
+            shown = {"system": {"health": shown}}
     elif what == "sdn partition":
         gpus = sum(len(world.gpus(tray)) for tray in domain.trays if not world.fault("fabric-unready", tray))
         whole = all(0 not in links for tray in domain.trays for links in world.links(tray))

@@ -1,4 +1,4 @@
-"""Ways in which a healthy site can be built. Each must be accepted with nothing more in the site file."""
+"""Ways in which a healthy site can be built. Only those that lack a program or a right need anything under [skip]."""
 
 from collections.abc import Iterable
 from enum import StrEnum

@@ -12,9 +12,7 @@ from statistics import NormalDist, fmean
 from harness.model.plan import Domain, Plan
 from harness.model.site import Simulator
 from harness.sim.faults import parse_fault
-from harness.sim.hardware import GPUS as GPUS
-from harness.sim.hardware import MODELS, nic_layout
-from harness.sim.hardware import Model as Model
+from harness.sim.hardware import GPUS, MODELS, nic_layout
 from harness.sim.traits import Trait, parse_traits
 
 _RACK_SIGMA = 0.005

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -43,7 +42,7 @@ def add(run: Path, source: Path, about: str, now: datetime) -> Attachment:
     target = run / path
     target.parent.mkdir(exist_ok=True)
     try:
-        shutil.copyfile(source, target)
+        files.copy(source, target)
         attachment = Attachment(path, about, target.stat().st_size, _sha256(target), now)
         files.write(run / LIST, files.to_json(_Attachments((*own, attachment))))
     except BaseException:

@@ -17,6 +17,7 @@ from harness.model import hosts
 from harness.model.errors import InputError
 from harness.model.plan import PlannedCable
 from harness.store import files
+from harness.store.settings import SiteFile
 
 MAX_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 256 * 2**20
@@ -194,3 +195,9 @@ def _sheets(path: Path) -> list[tuple[str, list[_Row]]]:
 
 def _text(value: object) -> str:
     return "" if value is None else f"{value:%Y-%m-%d}" if isinstance(value, date) else str(value)
+
+
+def cabling_of(site: SiteFile) -> tuple[PlannedCable, ...]:
+    """The site's planned cables. There are none if it names no plan."""
+    sheet = site.site.fabric.cabling_plan
+    return read_cabling_plan(site.beside(sheet)) if sheet else ()

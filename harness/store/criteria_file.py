@@ -1,52 +1,63 @@
-"""Criteria files: the shipped ones in each edition, and a site's own that extend them."""
+"""Criteria files: the shipped ones, a site's own that extend them, and those frozen into runs."""
 
 import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
-from harness.model.criteria import NEWEST_EDITION, Criteria
+from harness.model.criteria import GIGABYTES_IN, Criteria, Limit
 from harness.model.errors import InputError, suggest
 from harness.store import files
+from harness.store.migrations import settings as migrations
 from harness.store.toml_tables import read_tables, validate
 
 GENERATIONS = ("gb200", "gb300", "rubin")
+_SHARES_OF_A_RATE = ("% of link rate", "% of line rate", "% of NIC rate", "% of bound")
 
 
-def shipped_criteria(generation: str, edition: int = NEWEST_EDITION) -> Criteria:
+@cache
+def shipped_criteria(generation: str) -> Criteria:
     if generation.lower() not in GENERATIONS:
         raise InputError(f"unknown generation {generation!r}; {suggest(generation, GENERATIONS)}")
-    path = files.shipped("criteria") / f"{generation.lower()}.toml"
-    return validate(Criteria, _edition_tables(generation.lower(), edition), path)
+    return validate(Criteria, shipped_tables(generation.lower()), files.shipped("criteria"))
 
 
-def _edition_tables(generation: str, edition: int) -> dict[str, Any]:
-    """The first edition's tables, with what each later edition up to this one adds.
-
-    A released edition never changes.
-    """
-    tables = _shipped_tables(generation)
-    for number in range(2, edition + 1):
-        added = tomllib.loads((files.shipped("criteria") / f"edition-{number}.toml").read_text(encoding="utf-8"))
-        tables = _merge(_merge(tables, added.get("common", {})), added.get(generation, {}))
-    return tables | {"edition": edition}
+def shipped_tables(name: str, folder: Path | None = None) -> dict[str, Any]:
+    """A shipped file's tables, with those of the file that it extends."""
+    path = (folder or files.shipped("criteria")) / f"{name}.toml"
+    tables = tomllib.loads(path.read_text(encoding="utf-8"))
+    return merged(shipped_tables(tables.pop("extends"), folder), tables) if "extends" in tables else tables
 
 
-def _shipped_tables(name: str) -> dict[str, Any]:
-    tables = tomllib.loads((files.shipped("criteria") / f"{name}.toml").read_text(encoding="utf-8"))
-    return _merge(_shipped_tables(tables.pop("extends")), tables) if "extends" in tables else tables
+def frozen_criteria(path: Path) -> Criteria:
+    """The whole criteria in a run folder or a certificate, as they were when it was made."""
+    tables = read_tables(files.read_text(path, files.MAX_SETTINGS_BYTES), path)
+    return validate(migrations.kind_of_frozen(tables), tables, path)
 
 
-def load_criteria(path: Path, edition: int = NEWEST_EDITION) -> Criteria:
-    """A file that extends a shipped one, or a whole one such as a run folder holds.
+def newer_limits(criteria: Criteria) -> dict[str, Limit]:
+    """The shipped limits that these criteria lack."""
+    shipped = shipped_criteria(criteria.generation).limits
+    return {name: limit for name, limit in shipped.items() if name not in criteria.limits}
 
-    One that extends builds on `edition`, unless it names its own.
-    """
-    tables = {
-        key.lower(): value for key, value in read_tables(files.read_text(path, files.MAX_SETTINGS_BYTES), path).items()
-    }
-    whole = "extends" not in tables and "hardware" in tables
+
+def own_tables(path: Path) -> dict[str, Any]:
+    """What a user's criteria file says."""
+    tables = read_tables(files.read_text(path, files.MAX_SETTINGS_BYTES), path)
+    tables = {key.lower(): value for key, value in tables.items()}
+    return migrations.own_tables(migrations.with_compute_repeated(tables) if _is_whole(tables) else tables)
+
+
+def _is_whole(tables: dict[str, Any]) -> bool:
+    return "extends" not in tables and "hardware" in tables
+
+
+def load_criteria(path: Path) -> Criteria:
+    """A user's file that extends a shipped one, or a whole one such as a run folder holds."""
+    tables = own_tables(path)
+    is_whole = _is_whole(tables)
     name = str(tables.pop("extends", tables.get("generation", ""))).lower().removesuffix(".toml")
     if name not in GENERATIONS:
         raise InputError(
@@ -57,56 +68,71 @@ def load_criteria(path: Path, edition: int = NEWEST_EDITION) -> Criteria:
         raise InputError(
             f"{path}: extends: a {tables['generation']} file cannot extend {name}; extend its own generation"
         )
-    edition = tables.get("edition", 1 if whole else edition)
-    if edition not in range(1, NEWEST_EDITION + 1):
-        raise InputError(f"{path}: edition: this rackcheck has editions 1 to {NEWEST_EDITION}, not {edition!r}")
-    base = _edition_tables(name, int(edition))
-    own = tables.get("limits", {})
-    for key, limit in own.items() if isinstance(own, dict) else ():
-        _check_limit(path, key, limit, base["limits"])
-    # A whole file keeps its own values. A limit that a later rackcheck added is not among its run's checks.
-    return validate(Criteria, tables if whole else _merge(base, tables), path)
+    shipped = shipped_tables(name)
+    if isinstance(limits := tables.get("limits"), dict):
+        tables["limits"] = {key: _own_limit(path, key, limit, shipped["limits"]) for key, limit in limits.items()}
+    return completed(tables, path) if is_whole else validate(Criteria, merged(shipped, tables), path)
 
 
-def _check_limit(path: Path, key: str, limit: object, shipped: dict[str, Any]) -> None:
-    if key not in shipped and key in _edition_tables(GENERATIONS[0], NEWEST_EDITION)["limits"]:
-        raise InputError(f'{path}: limits."{key}": it is from a later edition; set edition = {NEWEST_EDITION}')
+def completed(whole: dict[str, Any], path: Path) -> Criteria:
+    """Whole criteria, which keep their own values and take the shipped ones for whatever is newer than they."""
+    tables = shipped_tables(str(whole.get("generation")).lower())
+    for key, own in whole.items():
+        both_are_tables = isinstance(own, dict) and isinstance(tables.get(key), dict)
+        tables[key] = tables[key] | own if both_are_tables else own
+    return validate(Criteria, tables, path)
+
+
+def _own_limit(path: Path, key: str, limit: object, shipped: dict[str, Any]) -> dict[str, Any]:
+    """A limit of a user's file, checked. A rate is put in the unit that its check measures in."""
     if key not in shipped:
         raise InputError(f'{path}: limits: unknown limit {key!r}; {suggest(key, shipped)} Write it as [limits."NAME"]')
     if not isinstance(limit, dict):
         raise InputError(f'{path}: limits."{key}": it must be a table with `fail`, `source` and `basis`')
     given, usual = {name.lower(): value for name, value in limit.items()}, shipped[key]
-    units = {usual["unit"]}
-    if usual["unit"] in ("% of link rate", "% of NIC rate", "% of bound"):
-        units.add("GB/s")
-    if given.get("unit", usual["unit"]) not in units:
-        raise InputError(f'{path}: limits."{key}".unit: use {" or ".join(map(repr, sorted(units)))}')
+    unit = given.get("unit", usual["unit"])
+    is_rate = usual["unit"] in (*GIGABYTES_IN, *_SHARES_OF_A_RATE)
+    units = dict.fromkeys((usual["unit"], *GIGABYTES_IN)) if is_rate else [usual["unit"]]
+    if not isinstance(unit, str) or unit not in units:
+        raise InputError(f'{path}: limits."{key}".unit: use {" or ".join(map(repr, units))}')
     changed = any(given.get(name, usual.get(name)) != usual.get(name) for name in ("fail", "warn", "unit"))
     if changed and not {"source", "basis"} <= given.keys():
         raise InputError(f'{path}: limits."{key}": a changed limit needs its own `source` and `basis`')
+    if unit == usual["unit"]:
+        return limit
+    if not given.keys() & {"fail", "warn"}:
+        raise InputError(f'{path}: limits."{key}": a limit in another unit needs its own `fail` or `warn`')
+    if usual["unit"] in _SHARES_OF_A_RATE:
+        return limit
+    converted = validate(Limit, given, path).scaled(0, usual["unit"])
+    return given | converted.model_dump(include={"unit", "fail", "warn"})
 
 
-def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
+def merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    tables = dict(base)
     for key, value in own.items():
         key = key.lower() if key.lower() in base else key
         both = isinstance(value, dict) and isinstance(base.get(key), dict)
         # A limit in a new unit keeps none of the old numbers.
         if both and value.get("unit", base[key].get("unit")) != base[key].get("unit"):
-            merged[key] = {"weight": base[key].get("weight", 0)} | value
+            tables[key] = {"weight": base[key].get("weight", 0)} | value
         else:
-            merged[key] = _merge(base[key], value) if both else value
-    return merged
+            tables[key] = merged(base[key], value) if both else value
+    return tables
 
 
 def criteria_text(criteria: Criteria) -> str:
-    return tomlkit.dumps(criteria.model_dump(mode="json", exclude_none=True))
+    return tomlkit.dumps(tables_of(criteria))
+
+
+def tables_of(criteria: Criteria) -> dict[str, Any]:
+    return criteria.model_dump(mode="json", exclude_none=True)
 
 
 def extending_text(criteria: Criteria, limits: dict[str, dict[str, Any]]) -> str:
     """A file that extends the shipped criteria with all that these have of their own, and then with `limits`."""
-    shipped = shipped_criteria(criteria.generation, criteria.edition)
-    own = _changed(*(each.model_dump(mode="json", exclude_none=True) for each in (shipped, criteria)))
+    whole = migrations.own_tables(migrations.with_compute_repeated(tables_of(criteria)))
+    own = _changed(tables_of(shipped_criteria(criteria.generation)), whole)
     own["limits"] = {
         name: criteria.limits[name].model_dump(mode="json", exclude_none=True) for name in own.get("limits", ())
     }
@@ -119,3 +145,10 @@ def _changed(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         for key, value in own.items()
         if base.get(key) != value
     }
+
+
+def flat(tables: object, path: str = "") -> dict[str, object]:
+    """Nested tables as one, by dotted key."""
+    if not isinstance(tables, dict):
+        return {path.lstrip("."): tables}
+    return {name: leaf for key, own in tables.items() for name, leaf in flat(own, f"{path}.{key}").items()}

@@ -1,14 +1,17 @@
 """Reading users' files and writing our own."""
 
 import gzip
+import json
 import os
+import re
 import shutil
+import stat
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,6 +24,8 @@ MAX_TEXT_BYTES = 256 * 2**20
 """For output that is read whole. An nccl-tests log is read in pieces, and may be as large as MAX_LOG_BYTES."""
 MAX_LOG_BYTES = 64 * 2**30
 MAX_LINE = 2**20
+_BEING_WRITTEN = re.compile(r"\..+\.\d+\.partial")
+"""The name under which `write` fills a file. No attachment's name begins with a dot."""
 
 
 def shipped(name: str) -> Path:
@@ -60,17 +65,47 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     return "".join(pieces(path, limit))
 
 
-def write(path: Path, content: str | bytes, durable: bool = True) -> None:
-    """Writes a file whole or not at all, so that neither a crash nor a reader ever meets half a file."""
+def write(path: Path, content: str | bytes, durable: bool = True, source: Path | None = None) -> None:
+    """Writes a file whole or not at all, so that neither a crash nor a reader ever meets half a file.
+
+    Nobody can read it who cannot read `source`, from which its content was copied.
+    """
     make_folder(path.parent)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        with create(partial, source) as file:
+            file.write(content.encode() if isinstance(content, str) else content)
         sync(partial, durable)
         partial.replace(path)
         sync(path.parent, durable)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def rewrite(path: Path, text: str) -> None:
+    """Writes a file of the user's, which keeps its permissions."""
+    target = path.resolve()
+    mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+    write(target, text, source=target)
+    if mode is not None:
+        target.chmod(mode)
+
+
+def create(path: Path, source: Path | None = None) -> IO[bytes]:
+    """Opens a new file for writing. Nobody can read it who cannot read `source`."""
+    if source is None or not source.exists():
+        return path.open("wb")
+    mode = _mode_for_copy(source.stat(), path.parent.stat()) & 0o666
+    path.unlink(missing_ok=True)
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def _mode_for_copy(source: os.stat_result, folder: os.stat_result) -> int:
+    """The owner keeps every right. A copy that belongs to another group gives that group only what everyone had."""
+    group = folder.st_gid if folder.st_mode & stat.S_ISGID else os.getegid()
+    of_others = source.st_mode & stat.S_IRWXO
+    of_group = source.st_mode & stat.S_IRWXG if group == source.st_gid else of_others << 3
+    return stat.S_IRWXU | of_group | of_others
 
 
 def sync(path: Path, durable: bool = True) -> None:
@@ -93,14 +128,17 @@ def make_folder(path: Path) -> None:
 
 
 def copy(source: Path, target: Path, durable: bool = True) -> None:
-    """Copies a file or a folder. Unlike shutil.copytree, it stops at the first error, and raises that one."""
+    """Copies a file or a folder, and makes nothing more readable than it was. It stops at the first error."""
     if source.is_dir():
         make_folder(target)
-        # A run that is still going may be half-way through a write.
-        for child in (each for each in source.iterdir() if each.suffix != ".partial"):
-            copy(child, target / child.name, durable)
+        target.chmod(target.stat().st_mode & (_mode_for_copy(source.stat(), target.parent.stat()) | stat.S_ISGID))
+        for child in source.iterdir():
+            # A run that is still going may be half-way through a write.
+            if not _BEING_WRITTEN.fullmatch(child.name):
+                copy(child, target / child.name, durable)
     else:
-        shutil.copyfile(source, target)
+        with source.open("rb") as original, create(target, source) as file:
+            shutil.copyfileobj(original, file)
     sync(target, durable)
 
 
@@ -133,9 +171,15 @@ def from_json(text: bytes, kind: type[T]) -> T:
     return value
 
 
-def read_json(path: Path, kind: type[T]) -> T:
+def read_json(path: Path, kind: type[T], migrate: Callable[[dict[str, Any]], dict[str, Any]] | None = None) -> T:
+    """`migrate` is for a file whose older keys do not fit today's type."""
     try:
-        value = from_json(path.read_bytes(), kind)
+        text = path.read_bytes()
+        if migrate:
+            # Whatever is not an object of the right shape is left for the type to refuse.
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                text = json.dumps(migrate(json.loads(text))).encode()
+        value = from_json(text, kind)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     except ValidationError as error:
@@ -143,6 +187,12 @@ def read_json(path: Path, kind: type[T]) -> T:
         raise InputError(
             f"{path}: damaged, or from a newer rackcheck ({'.'.join(map(str, first['loc']))} {first['msg']})"
         ) from error
-    if getattr(value, "format", 1) != 1:
+    if not 1 <= getattr(value, "format", 1) <= _newest_format(kind):
         raise InputError(f"{path}: written by a newer rackcheck; upgrade to read it")
     return value
+
+
+def _newest_format(kind: Any) -> int:
+    """The format that this rackcheck writes is the default of the type's `format` field."""
+    field = kind.__dataclass_fields__.get("format")
+    return int(field.default) if field else 1

@@ -3,30 +3,26 @@
 import fcntl
 import hashlib
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from harness.ledger.events import RunEvents, events_of
+from harness.ledger.events import RunEvents
 from harness.model.artifacts import Counts
 from harness.model.earlier import OpenItem
 from harness.model.errors import InputError
 from harness.model.finding import Verdict
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.model.results import Results
 from harness.model.site_status import LostRun, RunEntry
-from harness.store import files, seal
-from harness.store.index import Digest as Digest
-from harness.store.index import Index
+from harness.store import attachments, files
+from harness.store.index import Digest, Index
 from harness.store.register import Register, Registered
 from harness.store.run_folder import RunFolder, exclusive
-
-if TYPE_CHECKING:
-    from harness.store.settings import SiteFile
+from harness.store.settings import SiteFile
 
 
 @dataclass(frozen=True)
@@ -49,15 +45,22 @@ class _Moves:
     format: int = 1
 
 
+class Reader(Protocol):
+    """Today's judge."""
+
+    @property
+    def stamp(self) -> str:
+        """It changes whenever the judge does, so that every run is then read again."""
+
+    def read(self, run: RunFolder) -> tuple[Results, RunEvents]: ...
+
+
 class History:
     """Only this site's runs, and only simulated ones if it is simulated: the two kinds never mix."""
 
-    def __init__(
-        self, site: "SiteFile", judge: Callable[[RunFolder], Results] | None = None, read_only: bool = False
-    ) -> None:
-        """With `judge`, the runs that have no results yet are read too."""
+    def __init__(self, site: SiteFile, reader: Reader, read_only: bool = False) -> None:
         self.site, self.folder, self._key = site, site.runs, (site.site.name, site.site.simulator is not None)
-        self._judge, self._read_only, self._register = judge, read_only, Register(site.runs, *self._key)
+        self._reader, self._read_only, self._register = reader, read_only, Register(site.runs, *self._key)
         self._unreadable: dict[str, str] = {}
 
     @contextmanager
@@ -97,18 +100,14 @@ class History:
         index = Index(self.folder / "history.sqlite")
         known = index.stamps()
         folders = {path.parent for name in ("plan.json", "results.json") for path in self.folder.glob(f"*/{name}")}
-        found = {path.name: _stamp(path) for path in sorted(folders)}
+        found = {path.name: self._reader.stamp + RunFolder(path).stamp() for path in sorted(folders)}
         for name in (name for name in known if known[name] != found.get(name)):
             index.remove(name)
         for name in (name for name in found if found[name] != known.get(name)):
             run = RunFolder(self.folder / name)
             finished = run.has_results
             try:
-                if read := RunFolder.results if finished else self._judge:
-                    results = read(run)
-                    index.add(
-                        found[name], results, events_of(results, run.site(), seal.signers(run.path), name), finished
-                    )
+                index.add(found[name], *self._reader.read(run), finished)
             except InputError as error:
                 self._unreadable[name] = str(error).replace(f"{run.path}/", "")
         if not self._read_only:
@@ -212,13 +211,6 @@ class History:
     def last_ended(self) -> datetime | None:
         return max((entry.ended for entry in self.runs()), default=None)
 
-    def accepted_edition(self) -> int | None:
-        """The criteria edition of the latest run that accepted a rack."""
-        for entry in reversed(self.runs()):
-            if any(verdict.is_acceptance for verdict in entry.racks.values()):
-                return self.open(entry.run).criteria().edition
-        return None
-
     def last_tested(self) -> dict[str, datetime]:
         """When each domain last ran its own all_reduce."""
         return {
@@ -258,7 +250,9 @@ class History:
         return {rack: (run, origin) for _, _, rack, run, origin in sorted(events)}
 
     def prune(self, before: datetime, keep: Collection[str]) -> list[str]:
-        """Removes old nights that are not signed, not a baseline, and did not find a failure that is still open."""
+        """Removes old nightly runs. It keeps a baseline, one that found a failure which is still open, and any that
+        somebody has signed, attached a file to or put elsewhere with --out.
+        """
         kept = {
             *keep,
             *(move.run for move in self.moves()),
@@ -270,10 +264,7 @@ class History:
             for entry in self.runs()
             if entry.ended < before and entry.profile == Profile.NIGHTLY and entry.run not in kept
         ]
-        # A run that --out put elsewhere is the user's to remove.
-        old = [
-            entry for entry in old if not self.open(entry.run).is_sealed and not self.open(entry.run).path.is_symlink()
-        ]
+        old = [entry for entry in old if not _is_the_users(self.open(entry.run))]
         events = {run.run: run for run in self.events()} if old else {}
         for entry in old:
             self._register.prune(events[entry.run])
@@ -281,11 +272,5 @@ class History:
         return [entry.run for entry in old]
 
 
-def _stamp(run: Path) -> str:
-    """Changes whenever anything that the index holds of a run may have."""
-    if (run / "results.json").exists():
-        paths = [run / "results.json", *sorted(run.glob("signoff/*.json*"))]
-    else:
-        paths = [*run.glob("*.json"), *sorted(run.glob("evidence/*"))]
-    stats = [path.stat() for path in paths if path.exists()]
-    return hashlib.sha256(repr([(each.st_mtime_ns, each.st_size) for each in stats]).encode()).hexdigest()
+def _is_the_users(run: RunFolder) -> bool:
+    return run.is_sealed or run.path.is_symlink() or (run.path / attachments.FOLDER).exists()

@@ -19,7 +19,7 @@ from harness.model.results import Changes, Results
 from harness.model.site_status import RunEntry
 from harness.store import files
 
-_VERSION = 4
+_VERSION = 5
 _SCHEMA = f"""
 CREATE TABLE runs (folder TEXT PRIMARY KEY, stamp TEXT, site TEXT, simulated INT, events BLOB, entry TEXT, digest BLOB);
 CREATE TABLE figures (folder TEXT REFERENCES runs ON DELETE CASCADE, domain TEXT, name TEXT, gbyte_s REAL);

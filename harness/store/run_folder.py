@@ -2,6 +2,7 @@
 
 import fcntl
 import gzip
+import hashlib
 import time
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,12 +17,14 @@ from typing import IO
 from harness.model.criteria import Criteria
 from harness.model.earlier import Earlier
 from harness.model.errors import InputError
-from harness.model.plan import Plan, Scope, Waiver
+from harness.model.plan import Plan, Scope
 from harness.model.results import Results
 from harness.model.site import Site
 from harness.model.step import JOB, Exit, ExitReason, Origin, Outcome, Output, Record, Visit
-from harness.store import attachments, criteria_file, files, seal, toml_tables, upgrades
-from harness.store.files import refuse_if_used as refuse_if_used
+from harness.model.waiver import Waiver
+from harness.store import attachments, criteria_file, files, seal, site_file
+from harness.store.migrations import runs as migrations
+from harness.store.migrations import waivers as old_waivers
 
 REPORT = "report.html"
 """The page in a run folder or a certificate, without its signatures."""
@@ -68,22 +71,29 @@ class RunFolder:
         return cls(path)
 
     @classmethod
-    def create(cls, path: Path, plan: Plan, site_text: str, parent: "RunFolder | None" = None) -> "RunFolder":
+    def create(
+        cls, path: Path, plan: Plan, site_text: str, parent: "RunFolder | None" = None, site_path: Path | None = None
+    ) -> "RunFolder":
         folder = cls(path)
         with files.new_folder(path):
-            files.write(path / "site.toml", site_text)
+            site_file.write_copy(path, site_text, site_path)
             if parent:
                 parent.copy_inputs(path / "parent")
-            folder.freeze(plan)
+            own_criteria = site_path and plan.site.criteria and site_path.parent / Path(plan.site.criteria).expanduser()
+            folder.freeze(plan, own_criteria or None)
         return folder
 
-    def freeze(self, plan: Plan) -> None:
-        files.write(self.path / "criteria.toml", criteria_file.criteria_text(plan.criteria))
+    def freeze(self, plan: Plan, criteria_source: Path | None = None) -> None:
+        criteria = self.path / "criteria.toml"
+        files.write(criteria, criteria_file.criteria_text(plan.criteria), source=criteria_source or criteria)
         if plan.earlier != Earlier():
             files.write(self.path / "earlier.json", files.to_json(plan.earlier, None))
         if plan.waivers:
             self.write_waivers(plan.waivers)
-        files.write(self.path / "plan.json", files.to_json(plan.scope))
+        self.write_scope(plan.scope)
+
+    def write_scope(self, scope: Scope) -> None:
+        files.write(self.path / "plan.json", files.to_json(scope))
 
     def copy_inputs(self, path: Path) -> "RunFolder":
         """Copies everything that judging reads, and none of the results."""
@@ -118,19 +128,23 @@ class RunFolder:
             yield lock
 
     def plan(self) -> Plan:
-        path = self.path
-        earlier = files.read_json(path / "earlier.json", Earlier) if (path / "earlier.json").exists() else Earlier()
-        waivers = files.read_json(path / "waivers.json", _Waivers).waivers if (path / "waivers.json").exists() else ()
-        return Plan(self.site(), self.criteria(), self.scope(), earlier, waivers)
+        site, criteria = self.site(), self.criteria()
+        earlier, waivers = Earlier(), _Waivers(())
+        if (self.path / "earlier.json").exists():
+            earlier = migrations.earlier(files.read_json(self.path / "earlier.json", Earlier), site)
+        if (self.path / "waivers.json").exists():
+            waivers = files.read_json(self.path / "waivers.json", _Waivers)
+        newer_limits = criteria_file.newer_limits(criteria)
+        return Plan(site, criteria, self.scope(), earlier, old_waivers.waivers(waivers.waivers), newer_limits)
 
     def criteria(self) -> Criteria:
-        return criteria_file.load_criteria(self.path / "criteria.toml")
+        return criteria_file.frozen_criteria(self.path / "criteria.toml")
 
     def site(self) -> Site:
-        return toml_tables.parse(Site, files.read_text(self.path / "site.toml"), self.path / "site.toml")
+        return site_file.parse_site(files.read_text(self.path / "site.toml"), self.path / "site.toml")
 
     def scope(self) -> Scope:
-        return files.read_json(self.path / "plan.json", Scope)
+        return files.read_json(self.path / "plan.json", Scope, migrations.plan_keys)
 
     def write_waivers(self, waivers: Iterable[Waiver]) -> None:
         files.write(self.path / "waivers.json", files.to_json(_Waivers(tuple(waivers))))
@@ -145,10 +159,10 @@ class RunFolder:
     def site_file(self) -> Path:
         return Path(self._visits().site_file or self.path / "site.toml")
 
-    def add_visit(self, visit: Visit, site_file: Path | None = None) -> None:
+    def add_visit(self, visit: Visit, site_path: Path | None = None) -> None:
         """Records a visit, and removes the results until it ends, so that a crash leaves none that are out of date."""
         stored = self._visits()
-        visits = _Visits((*stored.visits, visit), str(site_file.absolute()) if site_file else stored.site_file)
+        visits = _Visits((*stored.visits, visit), str(site_path.absolute()) if site_path else stored.site_file)
         files.write(self.path / "visits.json", files.to_json(visits))
         (self.path / "results.json").unlink(missing_ok=True)
 
@@ -157,9 +171,19 @@ class RunFolder:
         return (self.path / "results.json").is_file()
 
     def results(self) -> Results:
+        """As they were stored, by whichever rackcheck judged the run then."""
         if not self.has_results:
             raise InputError(f"{self.path}: the run has no results yet; rackcheck resume or rackcheck score makes them")
-        return upgrades.results(files.read_json(self.path / "results.json", Results))
+        return migrations.results(files.read_json(self.path / "results.json", Results), self.plan)
+
+    def stamp(self) -> str:
+        """It changes whenever the run's results or signatures may have."""
+        if self.has_results:
+            paths = [self.path / "results.json", *sorted(self.path.glob("signoff/*.json*"))]
+        else:
+            paths = [*self.path.glob("*.json"), *sorted(self.path.glob("evidence/*"))]
+        stats = [path.stat() for path in paths if path.exists()]
+        return hashlib.sha256(repr([(each.st_mtime_ns, each.st_size) for each in stats]).encode()).hexdigest()
 
     def write_results(self, results: Results) -> None:
         files.write(self.path / "results.json", files.to_json(results, None if len(results.racks) > 16 else 1))
@@ -168,23 +192,24 @@ class RunFolder:
         """The stored steps. A record that cannot be read is left out, and so counts as not run."""
         for path in sorted((self.path / "evidence").rglob("*.json"), key=attrgetter("parts")):
             with suppress(InputError):
-                yield upgrades.record(files.read_json(path, Record))
+                yield migrations.record(files.read_json(path, Record))
 
-    def record(self, outcome: Outcome, visit: int, origin: Origin | None = None) -> Record:
+    def record(self, outcome: Outcome, visit: int, origin: Origin | None = None, source: Path | None = None) -> Record:
         """Stores a step, one file a stream. With several hosts, each line starts with its own, as clush prints them."""
         streams = [
             "".join(_labelled(host, getattr(output, name)) for host, output in outcome.outputs.items())
             for name in ("stdout", "stderr")
         ]
-        return self.record_streams(outcome, visit, [[text] if text else [] for text in streams], origin)
+        return self.record_streams(outcome, visit, [[text] if text else [] for text in streams], origin, source)
 
     def record_streams(
-        self, outcome: Outcome, visit: int, streams: list[Iterable[str]], origin: Origin | None
+        self, outcome: Outcome, visit: int, streams: list[Iterable[str]], origin: Origin | None, source: Path | None
     ) -> Record:
+        """`source` is the file that imported output was copied from."""
         exits = {host: output.exit for host, output in outcome.outputs.items()}
         record = Record(outcome.step, outcome.launched, outcome.started, outcome.ended, exits, visit, origin=origin)
         sizes = [
-            _write_gzip(self._stream(record, name), pieces, self.is_durable)
+            _write_gzip(self._stream(record, name), pieces, self.is_durable, source)
             for name, pieces in zip(("out", "err"), streams, strict=True)
         ]
         record = replace(record, sizes=(sizes[0], sizes[1]))
@@ -248,11 +273,11 @@ def exclusive(path: Path, refusal: str, mode: int = fcntl.LOCK_EX) -> Iterator[I
         yield file
 
 
-def _write_gzip(path: Path, pieces: Iterable[str], durable: bool) -> int:
+def _write_gzip(path: Path, pieces: Iterable[str], durable: bool, source: Path | None) -> int:
     if pieces == []:
         return 0
     files.make_folder(path.parent)
-    with gzip.GzipFile(path, "wb", compresslevel=2, mtime=0) as file:
+    with files.create(path, source) as packed, gzip.GzipFile(path, "wb", 2, packed, mtime=0) as file:
         size = sum(file.write(piece.encode(errors="replace")) for piece in pieces)
     files.sync(path, durable)
     return size

@@ -1,27 +1,30 @@
-"""Loads a site file with its criteria, in the edition that the site keeps."""
+"""Loads a site file with its criteria."""
 
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from harness.model.criteria import NEWEST_EDITION, Criteria
+from harness.model.criteria import Criteria
 from harness.model.errors import InputError, suggest
-from harness.model.plan import domains_of, nic_profile_of
+from harness.model.plan import domains_of, nic_gbit_s_of, nic_profile_of
 from harness.model.site import Site
-from harness.store import files
-from harness.store.criteria_file import GENERATIONS as GENERATIONS
-from harness.store.criteria_file import criteria_text as criteria_text
-from harness.store.criteria_file import load_criteria, shipped_criteria
-from harness.store.history import History
-from harness.store.toml_tables import parse
+from harness.store import criteria_file, files, pin_file
+from harness.store.floors import refuse_floors_out_of_reach
+from harness.store.migrations import pins as old_pins
+from harness.store.migrations import settings as migrations
+from harness.store.pin_file import Pin
+from harness.store.site_file import parse_site
 
 
 @dataclass(frozen=True)
 class SiteFile:
     path: Path
-    text: str
+    text: str = field(repr=False)
     site: Site
     criteria: Criteria
+    pin: Pin | None = None
+    pin_fault: str | None = None
+    """Why the site's pin cannot be read, or does not stand for its criteria."""
 
     def beside(self, relative: str) -> Path:
         return self.path.absolute().parent / Path(relative).expanduser()
@@ -33,41 +36,47 @@ class SiteFile:
 
 def load_site(path: Path, text: str | None = None) -> SiteFile:
     text = files.read_text(path, files.MAX_SETTINGS_BYTES) if text is None else text
-    site = parse(Site, text, path)
-    loaded = SiteFile(path, text, site, criteria_of(site, path, site.edition or NEWEST_EDITION))
-    if site.edition is None:
-        loaded = in_edition(loaded, _kept_edition(loaded))
-    elif site.edition != loaded.criteria.edition:
-        raise InputError(
-            f"{path}: edition: it is {site.edition}, and {site.criteria} is of edition {loaded.criteria.edition}; "
-            "make them agree"
-        )
+    site = parse_site(text, path)
+    loaded = SiteFile(path, text, site, criteria_of(site, path))
+    if site.pins.criteria or site.pins.file:
+        loaded = _with_pin(loaded)
     check_fit(site, loaded.criteria, path)
     return loaded
 
 
-def in_edition(site: SiteFile, edition: int) -> SiteFile:
-    """The same site with its criteria in another edition."""
-    if edition == site.criteria.edition:
-        return site
-    return replace(site, criteria=criteria_of(site.site, site.path, edition))
+def own_criteria_file(site: Site, path: Path) -> Path | None:
+    return path.parent / Path(site.criteria).expanduser() if site.criteria else None
 
 
-def criteria_of(site: Site, path: Path, edition: int) -> Criteria:
-    if site.criteria:
-        return load_criteria(path.parent / Path(site.criteria).expanduser(), edition)
-    return shipped_criteria(site.generation, edition)
+def criteria_of(site: Site, path: Path) -> Criteria:
+    """Today's shipped criteria, with what the site's own file changes."""
+    own = own_criteria_file(site, path)
+    return criteria_file.load_criteria(own) if own else criteria_file.shipped_criteria(site.generation)
 
 
-def _kept_edition(site: SiteFile) -> int:
-    """The edition of the site's pins, or else of its latest acceptance, so that an upgrade asks nothing new of it."""
-    if pinned := site.site.pins.criteria:
-        for edition in range(NEWEST_EDITION, 0, -1):
-            # A criteria file may set a limit that an earlier edition lacks.
-            with suppress(InputError):
-                if in_edition(site, edition).criteria.digest == pinned:
-                    return edition
-    return (History(site, read_only=True).accepted_edition() if site.runs.is_dir() else None) or NEWEST_EDITION
+def own_criteria(site: SiteFile) -> dict[str, Any]:
+    """What the site's own criteria file says today."""
+    own = own_criteria_file(site.site, site.path)
+    return criteria_file.own_tables(own) if own else {}
+
+
+def _with_pin(site: SiteFile) -> SiteFile:
+    """The site with its pinned values, unless it has changed its criteria since. A new run is then refused."""
+    pins, own = site.site.pins, own_criteria(site)
+    if pins.file:
+        try:
+            pin = pin_file.read(site.beside(pins.file), pins.terms)
+        except InputError as error:
+            return replace(site, pin_fault=f"pins.file: {error}")
+    elif tables := old_pins.pinned_tables(site.site, own_criteria_file(site.site, site.path)):
+        pin = Pin(migrations.own_tables(migrations.with_compute_repeated(tables)), own, None)
+    elif site.criteria.digest == pins.criteria:
+        pin = Pin(criteria_file.tables_of(site.criteria), own, None)
+    else:
+        return replace(site, pin_fault="pins.criteria: the criteria are not the pinned ones")
+    if pin.own_criteria != own or pin.criteria["generation"] != site.site.generation:
+        return replace(site, pin=pin)
+    return replace(site, pin=pin, criteria=criteria_file.completed(pin.criteria, site.path))
 
 
 def check_fit(site: Site, criteria: Criteria, path: Path) -> None:
@@ -84,8 +93,6 @@ def check_fit(site: Site, criteria: Criteria, path: Path) -> None:
             f"{path}: fabric.nic_profile: unknown profile {profile!r}; {suggest(profile, criteria.nic_profiles)}"
         )
     nics = nic_profile_of(site, criteria)
-    if nics.network in ("roce", "efa") and criteria.edition < 2:
-        raise InputError(f"{path}: fabric.network: the limits for {nics.network} are in edition 2; set edition = 2")
     if nics.network != "roce" and (site.fabric.gid_index, site.fabric.traffic_class) != (None, None):
         raise InputError(f'{path}: fabric: gid_index and traffic_class are for RoCE; set network = "roce"')
     if not site.switch_access and (listed := [rack.name for rack in site.racks if rack.switches]):
@@ -94,6 +101,7 @@ def check_fit(site: Site, criteria: Criteria, path: Path) -> None:
     gpus = criteria.hardware.gpus_per_tray
     if served != sorted(list(range(gpus)) * (len(served) // gpus)):
         raise InputError(f"{path}: fabric.nics: give each of GPUs 0 to {gpus - 1} the same number of NICs")
+    refuse_floors_out_of_reach(criteria, nic_gbit_s_of(site, criteria), len(served) / gpus, path)
     if site.nightly.when_overdue == "reservation" and not site.nightly.reservation:
         raise InputError(f"{path}: nightly.reservation: name the reservation that overdue racks may use")
     racks = {rack.name: rack for rack in site.racks}

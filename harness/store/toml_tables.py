@@ -12,10 +12,6 @@ from harness.model.schema import Table
 T = TypeVar("T", bound=Table)
 
 
-def parse(kind: type[T], text: str, path: Path) -> T:
-    return validate(kind, read_tables(text, path), path)
-
-
 def read_tables(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
@@ -44,7 +40,7 @@ def _explain(fault: Any) -> str:
     if fault["type"] == "missing":
         return f"{key}: it is required; add it"
     if key == "format":
-        return "format: this rackcheck reads format 1; upgrade to read the file"
+        return "format: this rackcheck reads formats 1 and 2; upgrade to read the file"
     said = (
         fault["msg"].removeprefix("Value error, ").replace("Input should", "it should").replace("valid tuple", "list")
     )

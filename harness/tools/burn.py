@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 
 from pydantic_core import from_json
 
@@ -40,10 +42,9 @@ _TAG, _CALM = "rackcheck-sample ", ", Not Active" * len(SLOWDOWNS) + "\n"
 _NUMBERS = re.compile(r"(?:[0-9], [1-9][0-9]{0,2}+, [1-9][0-9]{0,4}+\.[0-9][0-9]\|)+")
 
 
-def argv(site: Site) -> tuple[str, ...]:
-    """DCGM's level 3, which is the burn of edition 1."""
-    load = site.tools.burn or (site.tools.dcgmi, "diag", "-r", "3", "-j", "-p", _ON_ANY_GPU)
-    return script("burn", _BURN, site.tools.nvidia_smi, *load)
+def is_level_3(argv: Sequence[str]) -> bool:
+    """Whether a stored burn was `dcgmi diag -r 3`. Its tests are DCGM's own choice, and not all of them draw power."""
+    return ("-r", "3") in pairwise(argv)
 
 
 def spell_argv(site: Site, seconds: int, target_watts: float | None) -> tuple[str, ...]:

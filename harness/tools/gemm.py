@@ -29,6 +29,11 @@ def argv(site: Site, gpus: int) -> tuple[str, ...]:
     return (site.tools.python, "-c", _program(), _LABEL, "--gpus", str(gpus), "--nvidia-smi", site.tools.nvidia_smi)
 
 
+def trial_argv(site: Site) -> tuple[str, ...]:
+    """With no GPUs to probe, it only shows whether PyTorch can be used."""
+    return argv(site, 0)
+
+
 @dataclass(frozen=True, slots=True)
 class Vote:
     digest: str

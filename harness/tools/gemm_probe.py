@@ -147,6 +147,8 @@ def probe(options: argparse.Namespace) -> dict[str, Any]:
         return {"unavailable": f"PyTorch cannot be imported: {error}"[:400]}
     if options.device == "cuda" and not torch.version.cuda:
         return {"unavailable": f"PyTorch {torch.__version__} was built without CUDA"}
+    if not options.gpus:
+        return {"software": software(torch), "gpus": []}
     generator = torch.Generator().manual_seed(SEED)
     inputs = [torch.randn(options.size, options.size, generator=generator) for _ in range(2)]
     if options.device == "cuda":

@@ -9,9 +9,7 @@ from harness.tools.kernel_errors import Harm, KernelError, read_errors
 from harness.tools.kernel_log_forms import CUT, is_kernel_log
 from harness.tools.script import as_root, script
 from harness.tools.text import Code, Problem, Problems, last_words, unrecognised
-from harness.tools.xid import Severity as Severity
-from harness.tools.xid import Xid as Xid
-from harness.tools.xid import read_xid
+from harness.tools.xid import Severity, Xid, read_xid
 
 END = "rackcheck-end-of-kernel-log"
 _READ = f'"$@" && echo {END}'

@@ -100,7 +100,7 @@ def command(
     if cycles > 1:
         flags += ["-N", str(cycles)]
     argv = script("nccl", _WRAPPER, round(limit_s), program(site, collective), *flags)
-    env = site.env | (rail_split_env(split) if split else {})
+    env = site.tuning | (rail_split_env(split) if split else {})
     if functions := " ".join(rails):
         env["RACKCHECK_RAILS"] = functions
     return Command(argv, limit_s + min(limit_s, 30), typical_s, env, in_container=True)

@@ -12,6 +12,18 @@ _SENT = re.compile(
 )
 _VIA = re.compile(r" via (P2P|SHM|NET/[^/\n]{1,80}|COLLNET)")
 _PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is ([\w;-]+)(?:.{0,80}\(found (\d{1,4}) nics\))?")
+_KEYWORDS = (
+    "rackcheck-sent",
+    "NET/OFI Selected",
+    "NCCL WARN",
+    "nNodes",
+    "fabric UUID",
+    "set by environment",
+    "NCCL version",
+    "nvls channels",
+    "NET/Socket",
+)
+"""Each line that `Debug.read` takes anything from has one of these, or else says only `via` some transport."""
 _FABRIC_COMPLETED = "3"
 _MAX_WARNINGS = 20
 
@@ -79,3 +91,18 @@ class Debug:
             self.version = version[1]
         elif nvls := re.search(r" (\d{1,4}) nvls channels", line):
             self.nvls_channels = int(nvls[1])
+
+
+def lines_worth_reading(text: str) -> list[str]:
+    """The debug lines that tell `Debug` something, in order. Of those that name one transport, the first is enough."""
+    found = set()
+    for transport in set(_VIA.findall(text)):
+        # The name of one plugin can begin with that of another, as NET/IBext does with NET/IB.
+        found.add(next(via.start() for via in _VIA.finditer(text) if via[1] == transport))
+    for keyword in _KEYWORDS:
+        at = text.find(keyword)
+        while at >= 0:
+            found.add(at)
+            at = text.find(keyword, at + len(keyword))
+    starts = sorted({text.rfind("\n", 0, at) + 1 for at in found})
+    return [text[start : text.index("\n", start)] for start in starts]

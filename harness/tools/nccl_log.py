@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import repeat, takewhile
 
 from harness.tools import signatures
+from harness.tools.nccl_debug import lines_worth_reading
 from harness.tools.nccl_run import Rank, Row, Run
 from harness.tools.text import PREFIX, Problems, clean, number, unrecognised, without_margin
 
@@ -34,17 +34,10 @@ _PLAIN_LINES = re.compile(rf"\n(?:((?:{_PLAIN_ROW}\n)+)|((?:rackcheck-sent \S++ 
 """A stretch of such rows, or of the NICs' byte counts."""
 
 
-# A line's shape is the line without its digits, hexadecimal ones too. These lines are always read: a row, a piece of
-# one, a header or footer, or a debug line whose numbers count. Any other says no more than the first of its shape did.
-_ALWAYS_READ = re.compile(
-    r"\s(?:u?int|half|b?float|double|fem)\b|\s\.\s++\.\s|Rank\s|nccl-tests|Collective test|nThread|busbw|Out of bounds"
-    r"|nNodes|fabric UUID|set by environment|NCCL version|nvls channels|rackcheck-sent"
-)
-_NO_DIGITS = dict.fromkeys(b"0123456789")
-_MAX_SHAPES = 20_000
-_MAX_SHAPE_BYTES = 500
-_MAX_FAULT_LINES = 20_000
-"""Errors and TCP connections are read one by one for their host names. Further lines could only add suspects."""
+_LAUNCHER_TAG = r"(?: *+[0-9]{1,7}: |\[[^\]\s]{1,80}+\](?:<\w+>:)? ?)"
+_INFO_LINE = rf"{_LAUNCHER_TAG}?[^\s:]{{1,128}}+:[0-9]++:[0-9]++ \[[0-9]++\] NCCL INFO .*+\n"
+_INFO_LINES = re.compile(rf"^((?:{_INFO_LINE}){{1,5000}})", re.M)
+"""A stretch of lines that hold nothing but NCCL's own INFO messages. A large log is nearly all of these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +66,7 @@ def parse(pieces: Iterable[str]) -> Log:
     reader = _Reader()
     tail = ""
     for piece in pieces:
-        reader.skim(piece)
+        reader.read_piece(clean(piece))
         tail = clean(piece[-2000:]).strip() or tail
     reader.close_row()
     runs = tuple(run for run in reader.runs if run.has_begun or run.failures or run.debug.warnings)
@@ -91,41 +84,34 @@ class _Reader:
     columns: list[str] = field(default_factory=list)
     open_row: tuple[int, str, str, list[str]] | None = None
     """A row is written in three pieces, and debug lines can land between them."""
-    known_shapes: set[bytes] = field(default_factory=set)
-    telling_shapes: set[bytes] = field(default_factory=set)
-    fault_lines: int = 0
 
     @property
     def run(self) -> Run:
         return self.runs[-1]
 
-    def skim(self, piece: str) -> None:
-        """Millions of noise lines have a few hundred shapes, and comparing shapes costs less than any pattern."""
-        if not self.known_shapes or not self.known_shapes.issuperset(filter(None, _shapes(piece))):
-            for index, part in enumerate(_PLAIN_LINES.split(piece)):
-                if part and index % 3 == 2:
-                    self.run.debug.read_sent(part)
-                elif part and not (index % 3 == 1 and self._read_plain_rows(part)):
-                    self._read_lines(part)
+    def read_piece(self, piece: str) -> None:
+        for index, part in enumerate(_INFO_LINES.split(piece)):
+            if index % 2:
+                self._read_info_lines(part)
+            elif part:
+                self._read_other_lines(part)
 
-    def _read_lines(self, text: str) -> None:
-        for shape, line in zip(_shapes(text), clean(text).split("\n"), strict=True):
-            if line and shape not in self.known_shapes:
+    def _read_info_lines(self, text: str) -> None:
+        # Inside an unfinished row, the start of a debug line can hold that row's last cell.
+        lines = text.split("\n") if self.open_row else lines_worth_reading(text)
+        for line in lines:
+            self._read(line)
+
+    def _read_other_lines(self, text: str) -> None:
+        for index, part in enumerate(_PLAIN_LINES.split(text)):
+            is_rows, is_byte_counts = index % 3 == 1, index % 3 == 2
+            if not part or (is_rows and self._read_plain_rows(part)):
+                continue
+            if is_byte_counts:
+                self.run.debug.read_sent(part)
+                continue
+            for line in filter(None, part.split("\n")):
                 self._read(line)
-                self._learn(shape, line)
-
-    def _learn(self, shape: bytes, line: str) -> None:
-        if len(shape) > _MAX_SHAPE_BYTES or shape in self.telling_shapes:
-            return
-        if len(self.known_shapes) + len(self.telling_shapes) >= _MAX_SHAPES:
-            self.known_shapes.clear()
-            self.telling_shapes.clear()
-        if _is_always_read(line.translate(_NO_DIGITS)):
-            self.telling_shapes.add(shape)
-        elif self.fault_lines < _MAX_FAULT_LINES and ("via NET/Socket" in line or _is_error(line)):
-            self.fault_lines += 1
-        else:
-            self.known_shapes.add(shape)
 
     def _read_plain_rows(self, text: str) -> bool:
         """Reads them by columns, if the table is such that they mean what they seem to."""
@@ -221,8 +207,7 @@ class _Reader:
         if over:
             self.close_row()
             self.runs.append(Run())
-            self.columns, self.fault_lines = [], 0
-            self.known_shapes.clear()
+            self.columns = []
 
     def _extend_row(self, cells: list[str]) -> None:
         assert self.open_row
@@ -265,17 +250,6 @@ class _Reader:
         if self.open_row:
             self.run.broken_rows += 1
             self.open_row = None
-
-
-def _shapes(text: str) -> list[bytes]:
-    # Unlike text, bytes translate at full speed whatever characters they hold.
-    return text.encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")
-
-
-@lru_cache(maxsize=1024)
-def _is_always_read(without_digits: str) -> bool:
-    """Cached: the search is slow, and every launch prints the same kinds of line."""
-    return bool(_ALWAYS_READ.search(without_digits))
 
 
 def _is_error(line: str) -> bool:

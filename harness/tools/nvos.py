@@ -4,6 +4,7 @@ No real output is public. These shapes come from NVIDIA's manuals and client cod
 reported as a problem, never guessed at.
 """
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from harness.tools.json_text import first_object, table
 from harness.tools.text import Code, Problem, Problems, number, unrecognised
 
 T = TypeVar("T")
+UNEXPLAINED = "status Not OK"
+"""Stands for the issues of a switch tray that says it has some, and lists none. One may be a leak."""
 
 
 def argv(*words: str) -> tuple[str, ...]:
@@ -73,7 +76,10 @@ def parse_health(text: str) -> Shown[tuple[str, ...]]:
         if status not in ("ok", "not ok") or not isinstance(listed, dict):
             return None
         issues = tuple(f"{name}: {table(issue).get('issue', issue)}" for name, issue in listed.items())
-        return issues or (() if status == "ok" else ("status Not OK",))
+        if is_leak(json.dumps(shown)) and not any(map(is_leak, issues)):
+            # It speaks of leaks somewhere that rackcheck does not know how to read.
+            return None
+        return issues or (() if status == "ok" else (UNEXPLAINED,))
 
     return _parse(text, "system health", read, ())
 

@@ -14,7 +14,6 @@ _RESTART_THE_MACHINE = {79, 151}
 # A double-bit memory error, no auxiliary power, an NVLink error. 173, a dead C2C link, is newer than the catalogue.
 _SERVICE = {48, 54, 74, 173}
 _FATAL = _RESET_THE_GPU | _RESTART_THE_MACHINE | _SERVICE
-_ONCE_MINOR = {46, 54, 110, 136, 151, 156}
 # The catalogue says to restart the application for many more, but those can be the hardware's fault too.
 _APPLICATION = {13, 31, 43}
 _DECODED = range(144, 151)
@@ -48,8 +47,6 @@ class Xid:
     bus: str
     number: int
     detail: str
-    legacy: bool = False
-    """Release 0.1.0 collected it. It keeps the severity that it had there, so that the stored run keeps its verdict."""
 
     @property
     def link(self) -> int | None:
@@ -67,8 +64,6 @@ class Xid:
             return Severity.MINOR if re.search(r"to \S+ \(None\)", self.detail) else Severity.FATAL
         if self.number in _DECODED and re.search(r"(?<!\S)Fatal\b", self.detail):
             return Severity.FATAL
-        if self.legacy:
-            return Severity.FATAL if self.number in _FATAL - _ONCE_MINOR else Severity.MINOR
         fatal = self.number in _FATAL or (self.number in _DECODED and _calls_for_reset(self.detail))
         return Severity.FATAL if fatal else Severity.MINOR
 

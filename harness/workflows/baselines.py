@@ -13,7 +13,8 @@ from harness.model.finding import host_of
 from harness.model.place import Place
 from harness.model.plan import Plan
 from harness.model.site import FABRIC
-from harness.store.history import Digest, History
+from harness.store.history import History
+from harness.store.index import Digest
 
 _TREND_NIGHTS = 90
 _NIGHTS_OF_READINGS = 10

@@ -4,15 +4,16 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
-from harness.engine.catalogue import catalogue_for
-from harness.ledger.book import Ledger
 from harness.ledger.events import PartsSeen, RunEvents
 from harness.model.site_status import SiteStatus
 from harness.store import criteria_file, files, seal
+from harness.store.migrations import certificates as migrations
 from harness.store.run_folder import RunFolder
-from harness.store.settings import SiteFile
-from harness.workflows.site_ledger import open_history, open_ledger
-from harness.workflows.status import StoredRun, cited_runs, status_from
+from harness.store.settings import SiteFile, own_criteria_file
+from harness.store.site_file import write_copy
+from harness.workflows.site_ledger import ledger_of, open_history, open_ledger
+from harness.workflows.status import cited_runs, status_from
+from harness.workflows.todays_results import events_in, results_today
 
 FILE = "certificate.json"
 _LEDGER = "ledger.json"
@@ -25,7 +26,7 @@ class _Frozen:
     today: date = date.min
     site_file: str | None = None
     runs: tuple[RunEvents, ...] = ()
-    format: int = 1
+    format: int = 2
 
 
 def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
@@ -39,12 +40,13 @@ def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
     for run in ledger.runs:
         new = tuple(seen for seen in run.parts if last.get(seen.rack) != seen or run.imported)
         last |= {seen.rack: seen for seen in new if not run.imported}
-        others += [] if run.run in cited else [replace(run, parts=new, can_accept=False, fabrics={})]
+        others += [] if run.run in cited else [replace(run, parts=new, can_accept=False, fabrics={}, requirements=None)]
     with files.new_folder(folder):
         for name, path in sources.items():
             files.copy(path, folder / "runs" / name, RunFolder(path).is_durable)
-        files.write(folder / "site.toml", site.text)
-        files.write(folder / "criteria.toml", criteria_file.criteria_text(site.criteria))
+        write_copy(folder, site.text, site.path)
+        own_criteria = own_criteria_file(site.site, site.path)
+        files.write(folder / "criteria.toml", criteria_file.criteria_text(site.criteria), source=own_criteria)
         files.write(
             folder / _LEDGER, files.to_json(_Frozen(ledger.today, str(site.path.absolute()), tuple(others)), None)
         )
@@ -56,7 +58,7 @@ def runs_in(folder: Path) -> list[RunFolder]:
 
 
 def site_file(folder: Path) -> Path | None:
-    """Where the site file was when the certificate was made. One from release 0.1.0 does not say."""
+    """Where the site file was when the certificate was made, if it says."""
     path = _frozen(folder).site_file
     return Path(path) if path else None
 
@@ -65,11 +67,16 @@ def _frozen(folder: Path) -> _Frozen:
     return files.read_json(folder / _LEDGER, _Frozen) if (folder / _LEDGER).exists() else _Frozen()
 
 
+def stored_status(folder: Path) -> SiteStatus:
+    return migrations.status(files.read_json(folder / FILE, SiteStatus))
+
+
 def roll_up_again(folder: Path) -> SiteStatus:
-    site, frozen = RunFolder(folder).site(), _frozen(folder)
-    runs = {run.results.run: run for run in map(StoredRun.of, runs_in(folder))}
-    events = [*frozen.runs, *(run.events for run in runs.values())]
-    criteria = criteria_file.load_criteria(folder / "criteria.toml")
-    return status_from(
-        Ledger(events, site, criteria, catalogue_for(site), frozen.today), lambda run: runs[run.run].results
-    )
+    """The status that the certificate's own runs give today."""
+    inputs, frozen = RunFolder(folder), _frozen(folder)
+    results, events = {}, list(frozen.runs)
+    for run in runs_in(folder):
+        today = results_today(run)
+        results[today.run] = today
+        events.append(events_in(run, today))
+    return status_from(ledger_of(inputs.site(), inputs.criteria(), events, frozen.today), lambda run: results[run.run])

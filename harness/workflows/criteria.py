@@ -1,23 +1,8 @@
-"""Pins a site to its criteria, and lists the checks."""
-
-import tomlkit
+"""Lists the checks."""
 
 from harness.engine.catalogue import CHECKS
-from harness.engine.planner import node_list_digest
 from harness.model.finding import Phase
-from harness.model.plan import Profile
-from harness.store import files
-from harness.store.settings import SiteFile
-
-
-def pin(site: SiteFile) -> None:
-    document = tomlkit.parse(site.text)
-    key = next((key for key in document if key.lower() == "pins"), "pins")
-    document[key] = {
-        "criteria": site.criteria.digest,
-        "racks": {rack.name: node_list_digest(rack) for rack in site.site.racks},
-    }
-    files.write(site.path.resolve(), tomlkit.dumps(document))
+from harness.model.profile import Profile
 
 
 def check_list() -> str:
@@ -26,6 +11,5 @@ def check_list() -> str:
         profiles = (
             "all" if check.profiles == set(Profile) else ", ".join(name for name in Profile if name in check.profiles)
         )
-        since = f" From edition {check.edition}." if check.edition > 1 else ""
-        lines.append(f"| `{check.name}` | {profiles} | {check.about}{since} |")
+        lines.append(f"| `{check.name}` | {profiles} | {check.about} |")
     return "\n".join(lines) + "\n"

@@ -11,17 +11,17 @@ from pathlib import Path
 from harness.model.earlier import OpenItem
 from harness.model.errors import InputError
 from harness.model.finding import Verdict
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.model.results import Results
 from harness.model.site import Nightly, Outputs
 from harness.report import events, junit, prometheus, webhook
 from harness.store import files
-from harness.store.history import History
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
 from harness.workflows import posting, site_pages
 from harness.workflows.observer import SILENT, Observer
 from harness.workflows.results import JUNIT
+from harness.workflows.site_ledger import open_history
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def deliver(site: SiteFile, folder: RunFolder, results: Results, observer: Obser
     attempt(JUNIT, lambda: files.write(folder.path / JUNIT, as_junit()))
     # A nightly run that is resumed after a later one has run is no longer the site's state.
     with suppress(Exception):
-        runs = History(site).runs() if is_nightly else []
+        runs = open_history(site).runs() if is_nightly else []
         if any(entry.started > results.started for entry in runs if entry.profile == Profile.NIGHTLY):
             nightly, outputs = Nightly(), Outputs()
     write("junit", as_junit)
@@ -82,7 +82,7 @@ def _log(site: SiteFile, results: Results, observer: Observer, text: str) -> Non
 
 
 def _prune(site: SiteFile, folder: RunFolder, before: datetime, observer: Observer) -> None:
-    if pruned := History(site).prune(before, keep=folder.plan().earlier.sources):
+    if pruned := open_history(site).prune(before, keep=folder.plan().earlier.sources):
         observer.note(f"Runs pruned, from before {before:%Y-%m-%d}: {len(pruned)}")
 
 
@@ -127,5 +127,7 @@ def _open_outbox(site: SiteFile, results: Results, path: Path, observer: Observe
             return files.read_json(path, _Outbox)
         except InputError as error:
             _log(site, results, observer, f"the webhook's unsent changes, if there were any, are lost: {error}")
-    nights = [entry for entry in History(site).runs() if entry.profile == Profile.NIGHTLY and entry.run != results.run]
+    nights = [
+        entry for entry in open_history(site).runs() if entry.profile == Profile.NIGHTLY and entry.run != results.run
+    ]
     return _Outbox(nights[-1].verdict if nights else None)

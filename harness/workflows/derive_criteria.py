@@ -80,10 +80,5 @@ def from_line_rates(base: Criteria, link_gbyte_s: float | None, nic_gbit_s: floa
 
 
 def differences(a: Criteria, b: Criteria) -> list[tuple[str, object, object]]:
-    def flat(value: object, path: str = "") -> dict[str, object]:
-        if not isinstance(value, dict):
-            return {path.lstrip("."): value}
-        return {name: leaf for key, own in value.items() for name, leaf in flat(own, f"{path}.{key}").items()}
-
-    first, second = (flat(each.model_dump(mode="json")) for each in (a, b))
+    first, second = (criteria_file.flat(each.model_dump(mode="json")) for each in (a, b))
     return [(key, first.get(key), second.get(key)) for key in first | second if first.get(key) != second.get(key)]

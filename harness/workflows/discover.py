@@ -6,11 +6,10 @@ import tomlkit
 
 from harness.checks.common.probes import GPU_QUERY, NIC_PAIRING, NICS
 from harness.model import hosts
-from harness.model.criteria import NEWEST_EDITION
 from harness.model.errors import InputError
-from harness.model.site import Site
 from harness.sdk.limits import commonest
-from harness.store import criteria_file, files, settings, toml_tables
+from harness.store import criteria_file, files, settings
+from harness.store.site_file import parse_site
 from harness.tools import slurm
 from harness.tools.text import last_words
 from harness.workflows import rack_grouping
@@ -37,8 +36,8 @@ def discover(
     stand_in = "" if "racks" in keys else '\n[[racks]]\nname = "none"\nnodes = "none-yet"\n'
     if "generation" in head:
         # Until the trays have answered, a site with its own criteria is taken to be of their generation.
-        so_far = toml_tables.parse(Site, tomlkit.dumps(head) + tomlkit.dumps(document) + stand_in, path)
-        head["generation"] = settings.criteria_of(so_far, path, so_far.edition or NEWEST_EDITION).generation
+        so_far = parse_site(tomlkit.dumps(head) + tomlkit.dumps(document) + stand_in, path)
+        head["generation"] = settings.criteria_of(so_far, path).generation
     site = settings.load_site(path, tomlkit.dumps(head) + tomlkit.dumps(document) + stand_in)
     existing = None if stand_in else site.site
     if site.site.kubernetes:
@@ -65,7 +64,7 @@ def discover(
     found, criteria = {tray: rack_grouping.Tray.of(query) for tray, query in queries.items()}, site.criteria
     if "generation" in head:
         device = commonest(tray.device_id for tray in found.values())
-        shipped = (criteria_file.shipped_criteria(name, criteria.edition) for name in criteria_file.GENERATIONS)
+        shipped = (criteria_file.shipped_criteria(name) for name in criteria_file.GENERATIONS)
         fitting = (own for own in shipped if device in own.hardware.gpu_device_ids)
         if (known := next(fitting, None)) is None:
             raise InputError(f"these trays' GPUs (PCI device {device or 'none'}) are not GB200, GB300 or Rubin")
@@ -92,7 +91,7 @@ def discover(
 def _write(path: Path, head: dict[str, str], document: tomlkit.TOMLDocument, notes: list[str]) -> list[str]:
     text = tomlkit.dumps(head) + ("\n" if head else "") + tomlkit.dumps(document)
     settings.load_site(path, text)
-    files.write(path, text)
+    files.rewrite(path, text)
     return notes
 
 

@@ -46,7 +46,7 @@ def import_files(
     for note in passed_over:
         observer.warn(note)
     offset_s = open_history(site).offset_s(plan.scope.started) if site.runs.is_dir() else 0
-    folder = RunFolder.create(out or site.runs / plan.scope.id, plan, site.text)
+    folder = RunFolder.create(out or site.runs / plan.scope.id, plan, site.text, site_path=site.path)
     store(folder, plan, items, meant, offset_s)
     if site.runs.is_dir():
         open_history(site).enrol(folder)
@@ -96,11 +96,9 @@ def _known(names: dict[str, str], host: str) -> str | None:
 
 
 def _refuse_if_unfit(plan: Plan, item: Item, declared: tuple[str, ...]) -> None:
-    if item.kind is not detect.REDFISH:
-        if others := [host for host in declared if host not in plan.domain_of[host].trays]:
-            raise InputError(f"--nodes: {others[0]} is not a compute tray, and this is not a Redfish map")
-    elif plan.criteria.edition < bmc_readings.EDITION:
-        raise InputError(f"the site's criteria have no checks of a BMC; set edition = {bmc_readings.EDITION}")
+    others = [host for host in declared if host not in plan.domain_of[host].trays]
+    if others and item.kind is not detect.REDFISH:
+        raise InputError(f"--nodes: {others[0]} is not a compute tray, and this is not a Redfish map")
 
 
 def _files(paths: Sequence[Path]) -> Iterator[tuple[Path, bool]]:
@@ -190,6 +188,6 @@ def store(folder: RunFolder, plan: Plan, items: Sequence[Item], expect: DataPath
         outputs = {item.trays[0] if reading else JOB: Output(Exit(ExitReason.EXITED, 0), item.text or "")}
         outcome = Outcome(step, f"imported from {item.path.name}", now, now, outputs)
         if item.text is None:
-            folder.record_streams(outcome, 1, [files.pieces(item.path), []], origin)
+            folder.record_streams(outcome, 1, [files.pieces(item.path), []], origin, item.path)
         else:
-            folder.record(outcome, 1, origin)
+            folder.record(outcome, 1, origin, item.path)

@@ -1,12 +1,13 @@
 """Compares what a run or a certificate stored with what its evidence gives today."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from harness import __version__
-from harness.engine.catalogue import registry_for
-from harness.engine.judge import Contents, judge
-from harness.engine.verdict import fabric_verdict, verdict_of
+from harness.engine.judge import judge
+from harness.engine.judge_digest import judge_digest
+from harness.engine.stored_findings import unknown_checks
+from harness.model.finding import Status
 from harness.model.results import Results
 from harness.model.site_status import SiteStatus
 from harness.store import attachments
@@ -22,6 +23,7 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
     unjudged: tuple[str, ...] = ()
     """The checks of plugins that are not loaded. Their findings were taken as stored."""
+    is_another_judges: bool = False
 
 
 def compare_certificate(stored: SiteStatus, again: SiteStatus) -> Comparison:
@@ -33,30 +35,31 @@ def compare_certificate(stored: SiteStatus, again: SiteStatus) -> Comparison:
 def compare_run(stored: Results, folder: RunFolder, observer: Observer | None = None) -> Comparison:
     """Results of another release need only give the same verdicts. Those of this one must be the same throughout."""
     contents = open_contents(folder, observer)
-    plan = contents.plan
-    # Only a plugin's checks may be missing. Any other name makes judging refuse the run.
-    unloaded = [name for name in plan.scope.checks if name not in registry_for(plan.site).checks and plan.site.plugins]
-    fresh = judge(_without(contents, unloaded))
-    notes = []
+    unloaded, is_another_judges = unknown_checks(contents.plan), stored.judge != judge_digest()
+    fresh, notes = judge(contents.beside(stored) if unloaded else contents), []
     if unloaded:
-        flags = " ".join(f"--plugin {name}" for name in plan.site.plugins)
-        notes.append(f"not judged again, and taken as stored: {', '.join(unloaded)}. With their package, add {flags}")
-        findings = (*fresh.findings, *(finding for finding in stored.findings if finding.check in unloaded))
-        racks = {
-            name: replace(rack, verdict=verdict_of(plan, [f for f in findings if name in (f.racks or ())]))
-            for name, rack in fresh.racks.items()
-        }
-        fabric = replace(fresh.fabric, verdict=fabric_verdict(plan, findings, fresh.fabric.covers))
-        fresh = replace(fresh, findings=findings, racks=racks, fabric=fabric, verdict=verdict_of(plan, findings))
-    verdicts = _differences(_verdicts(stored), _verdicts(fresh)) + _attachment_faults(stored, folder)
+        flags = " ".join(f"--plugin {name}" for name in contents.plan.site.plugins)
+        fix = f"With their package, add {flags}" if flags else "This rackcheck does not have them"
+        notes.append(f"not judged again, and taken as stored: {', '.join(unloaded)}. {fix}")
+    if faults := _attachment_faults(stored, folder):
+        return Comparison(faults, notes, unloaded)
+    verdicts = _differences(_verdicts(stored), _verdicts(fresh))
     others = _differences(_findings(stored), _findings(fresh))
-    if verdicts or (stored.judged_by == __version__ and not unloaded):
-        return Comparison([*verdicts, *others], notes, tuple(unloaded))
+    if verdicts and is_another_judges:
+        return Comparison([*verdicts, *_found_today(fresh)], notes, unloaded, is_another_judges)
+    if verdicts or not (is_another_judges or unloaded):
+        return Comparison([*verdicts, *others], notes, unloaded)
     if others:
         # Other checks depend on a plugin's too: preflight looks for its programs, and counters are read after its load.
         by = f"rackcheck {stored.judged_by}{' with its plugins' * bool(unloaded)}"
         notes += [f"{by} judged it; {__version__} gives the same verdicts, from other findings", *others]
-    return Comparison([], notes, tuple(unloaded))
+    return Comparison([], notes, unloaded, is_another_judges)
+
+
+def _found_today(results: Results) -> list[str]:
+    items = [f"{item.part}: {item.cause}: {item.detail}" for item in results.diagnoses if not item.status.good]
+    missing = (f"{f.where}: {f.check}: {f.message}" for f in results.findings if f.status is Status.SKIPPED)
+    return [f"found now: {each}" for each in items or missing]
 
 
 def _attachment_faults(stored: Results, folder: RunFolder) -> list[str]:
@@ -69,24 +72,12 @@ def _attachment_faults(stored: Results, folder: RunFolder) -> list[str]:
     return faults
 
 
-def _without(contents: Contents, checks: list[str]) -> Contents:
-    if not checks:
-        return contents
-    scope = replace(
-        contents.plan.scope, checks=tuple(name for name in contents.plan.scope.checks if name not in checks)
-    )
-    parent = _without(contents.parent, checks) if contents.parent else None
-    return Contents(replace(contents.plan, scope=scope), contents.evidence, parent, read_ahead=contents.read_ahead)
-
-
 def _verdicts(results: Results) -> Counter[str]:
     return Counter(
         [
-            f"the verdict is {results.verdict}",
-            f"the fabric is {results.fabric.verdict or 'not tested'}",
+            *(f"{name} is {verdict or 'not tested'}" for name, verdict in results.verdicts.items()),
             f"simulated is {results.simulated}",
             f"the criteria are {results.criteria_digest[:12]}",
-            *(f"{name} is {rack.verdict}" for name, rack in results.racks.items()),
         ]
     )
 

@@ -15,15 +15,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from harness import __version__
 from harness.checks.common.collective import Launch
 from harness.checks.common.counters import Snapshot
 from harness.checks.inventory.gpu_state import GpuReading
 from harness.checks.scale_up.nvbandwidth import Copies
 from harness.checks.scale_up.single_tray import TrayLaunch
 from harness.checks.soak.burn import Burned
-from harness.checks.soak.watch import Glance
+from harness.checks.soak.watch import Checksums
 from harness.engine.judge import Contents
+from harness.engine.judge_digest import judge_digest
 from harness.model.finding import Finding
 from harness.model.place import Place
 from harness.model.step import StepRef
@@ -57,7 +57,7 @@ class _Line:
     launches: dict[str, Launch] = field(default_factory=dict)
     burns: dict[str, Burned] = field(default_factory=dict)
     faults: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
-    glances: dict[str, Glance] = field(default_factory=dict)
+    glances: dict[str, Checksums] = field(default_factory=dict)
     counters: dict[str, _Counters] = field(default_factory=dict)
     copies: dict[str, Copies] = field(default_factory=dict)
     tray_launches: dict[str, dict[str, TrayLaunch]] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class _Line:
             self.burns[name] = value
         elif isinstance(value, tuple) and all(isinstance(each, Finding) for each in value):
             self.faults[name] = value
-        elif isinstance(value, Glance):
+        elif isinstance(value, Checksums):
             self.glances[name], self.records[name] = value, records
         elif isinstance(value, Snapshot):
             counts = {tray: list(own.items()) for tray, own in value.counts.items()}
@@ -138,7 +138,7 @@ def _chain(contents: Contents | None) -> Iterator[Contents]:
 
 
 def _stamp(folder: RunFolder | None) -> str:
-    digest = hashlib.sha256(__version__.encode())
+    digest = hashlib.sha256(judge_digest().encode())
     while folder:
         paths = [str(folder.path / name) for name in _RESTS_ON if (folder.path / name).exists()]
         paths += sorted(f"{parent}/{name}" for parent, _, names in os.walk(folder.path / "evidence") for name in names)

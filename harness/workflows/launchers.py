@@ -1,17 +1,21 @@
 """Chooses between the simulator and hardware."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.engine.catalogue import registry_for
+from harness.launch.private_env import PrivateEnv
 from harness.model.errors import InputError
 from harness.model.plan import Plan
 from harness.model.site import Site
 from harness.model.step import Record
+from harness.model.variables import is_named_like_a_secret
 from harness.sim.launcher import SimulatedLauncher
+from harness.store import files
+from harness.store.site_file import parse_site
 
 if TYPE_CHECKING:
     from harness.launch.cluster import ClusterLauncher
@@ -37,11 +41,13 @@ def simulated_launcher(plan: Plan, earlier: Iterable[Record] = ()) -> SimulatedL
     return launcher
 
 
-def cluster_launcher(plan: Plan, site_path: Path, access: Access) -> "ClusterLauncher":
+def cluster_launcher(
+    plan: Plan, site_path: Path, access: Access, private: PrivateEnv | None = None
+) -> "ClusterLauncher":
     from harness.launch.cluster import ClusterLauncher
 
     pool = ssh_pool(plan.site, site_path, access)
-    return ClusterLauncher(plan, pool, access.job, _bmc_client(plan, site_path) if plan.site.bmc_of else None)
+    return ClusterLauncher(plan, pool, access.job, _bmc_client(plan, site_path) if plan.site.bmc_of else None, private)
 
 
 def ssh_pool(site: Site, site_path: Path, access: Access) -> "SshPool":
@@ -67,3 +73,26 @@ def refuse_without_bmc_password(plan: Plan) -> None:
     for role in sorted({each.role for rack in racks for each in rack.controllers.values()}):
         if not os.environ.get(variable := plan.site.bmc.login_for(role)[1]):
             raise InputError(f"{variable} is not set; put the password of the {role} BMCs in it")
+
+
+def passed_variables(plan: Plan, of_the_site_file: Mapping[str, str]) -> PrivateEnv:
+    """The values that no run folder holds. They come from [env] in the site file itself, or from the environment."""
+    values = dict(plan.site.private_env)
+    secrets = set()
+    for name in plan.site.pass_env:
+        if name in of_the_site_file:
+            values[name] = of_the_site_file[name]
+        elif name in os.environ:
+            values[name] = os.environ[name]
+            secrets.add(name)
+        elif not plan.simulated:
+            raise InputError(f"{name} is not set, and the site passes it to the test programs; export it")
+    return PrivateEnv(values, frozenset(secrets.union(filter(is_named_like_a_secret, values))))
+
+
+def private_env_in(site_path: Path) -> dict[str, str]:
+    """What the site file says today, if it is still there."""
+    try:
+        return parse_site(files.read_text(site_path, files.MAX_SETTINGS_BYTES), site_path).private_env
+    except InputError:
+        return {}

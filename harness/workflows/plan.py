@@ -10,10 +10,12 @@ from harness.engine.planner import foresee as foresee
 from harness.engine.planner import make_plan
 from harness.model.errors import InputError, suggest
 from harness.model.finding import Phase
-from harness.model.plan import Plan, Profile
+from harness.model.plan import Plan
+from harness.model.profile import Profile
 from harness.sim.world import World
-from harness.store.cabling_plan import read_cabling_plan
+from harness.store.cabling_plan import cabling_of
 from harness.store.settings import SiteFile
+from harness.workflows.pins import refuse_if_not_as_pinned
 
 E = TypeVar("E", bound=StrEnum)
 
@@ -33,13 +35,14 @@ def options(
 
 
 def plan_for(site: SiteFile, chosen: Options, not_before: datetime | None = None) -> Plan:
-    simulator, sheet = site.site.simulator, site.site.fabric.cabling_plan
+    simulator = site.site.simulator
     now = datetime.now(UTC).replace(microsecond=0)
     if simulator and simulator.start:
         now = simulator.start.replace(tzinfo=simulator.start.tzinfo or UTC).astimezone(UTC)
     if simulator and not_before:
         now = max(now, not_before)
-    plan = make_plan(site.site, site.criteria, chosen, now, read_cabling_plan(site.beside(sheet)) if sheet else ())
+    plan = make_plan(site.site, site.criteria, chosen, now, cabling_of(site))
+    refuse_if_not_as_pinned(site, plan.scope.racks)
     if simulator:
         try:
             World(plan)

@@ -2,7 +2,7 @@
 
 from harness.engine.catalogue import registry_for
 from harness.model.artifacts import LEFT_OUT, Untested
-from harness.model.finding import Phase, phase_of, phases_in
+from harness.model.finding import Phase, phase_of
 from harness.model.plan import Plan
 from harness.model.plan_summary import PhaseSummary, PlanSummary
 from harness.workflows.timetable import timetable
@@ -24,7 +24,7 @@ def summary_of(plan: Plan) -> PlanSummary:
         )
         for phase in scope.phases
     )
-    absent = [phase for phase in phases_in(plan.criteria.edition) if phase not in scope.phases]
+    absent = [phase for phase in Phase if phase not in scope.phases]
     unused = {*absent, *([] if plan.policy.follows_history else ["regression"])}
     not_tested = [Untested(name, f"{LEFT_OUT}: {why}", left_out=True) for name, why in plan.site.skip.items()]
     not_tested += [Untested(", ".join(absent), "not among the phases of this run")] if absent else []
@@ -37,7 +37,6 @@ def summary_of(plan: Plan) -> PlanSummary:
         can_accept=plan.is_acceptance,
         racks=scope.racks,
         partners=scope.partners,
-        edition=plan.criteria.edition,
         criteria_digest=plan.criteria.digest,
         phases=phases,
         hours=round(max(sum(hours(each.name, phase) for phase in scope.phases) for each in plan.domains), 3),

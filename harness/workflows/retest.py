@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.engine.due_checks import requirements_of
 from harness.engine.judge import Contents, foresee_retest, judge
 from harness.engine.planner import rack_hours
 from harness.ledger.events import events_of
@@ -22,7 +23,9 @@ from harness.workflows import results as run_results
 from harness.workflows.plan import plan_for
 from harness.workflows.return_trays import with_trays_returned
 from harness.workflows.run import create_folder, warnings_for
+from harness.workflows.score import score_by
 from harness.workflows.site_ledger import open_history, open_ledger
+from harness.workflows.todays_results import requirements_in
 from harness.workflows.visit import Concluded, Controls, visit
 
 
@@ -50,6 +53,12 @@ def retest(
 ) -> Concluded:
     parent, history = RunFolder.open(path), open_history(site)
     with history.locked():
+        if _has_other_criteria(parent, site):
+            # Planning first refuses what is wrong with the command, before anything is written.
+            racks = list(_plan(parent, site, history, repairs, racks, partners)[0].scope.racks)
+            source = settings.own_criteria_file(site.site, site.path)
+            parent, history = score_by(path, site.criteria, source, None, None).folder, open_history(site)
+            controls.observer.note(f"The criteria have changed, so the run was first judged by them: {parent.path}")
         plan, before, _ = _plan(parent, site, history, repairs, racks, partners)
         controls.observer.retest_planned(plan, before)
         for warning in warnings_for(plan):
@@ -73,14 +82,24 @@ def _plan(
 ) -> tuple[Plan, Results, dict[tuple[str, Phase], list[str]]]:
     contents = run_results.open_contents(parent)
     racks = _given_back(contents, racks) if _is_going(parent) else racks
-    if site.site.edition is None and not site.site.pins.criteria:
-        site = settings.in_edition(site, contents.plan.criteria.edition)
+    if _has_other_criteria(parent, site):
+        contents = contents.under(site.criteria)
     chosen, before = retest_plan.options_for(contents.plan, racks, partners), judge(contents)
     plan = plan_for(site, chosen, max(before.ended, history.last_ended() or before.ended))
-    ledger = open_ledger(site, history, events_of(before, contents.plan.site))
+    ledger = open_ledger(
+        site, history, events_of(before, contents.plan.site, requirements=requirements_in(contents.plan))
+    )
     plan, debt = retest_plan.retest_from(ledger, plan, contents.plan, before, repairs)
     reasons = {key: list(filter(None, own)) for key, own in debt.reasons.items()}
     return baselines.with_earlier(plan, history, ledger), before, reasons
+
+
+def _has_other_criteria(parent: RunFolder, site: SiteFile) -> bool:
+    """Whether what a retest would carry was judged by other limits than the site's are today."""
+    then = parent.plan()
+    if (then.site.generation, then.site.shape) != (site.site.generation, site.site.shape):
+        return False
+    return bool(requirements_of(site.site, site.criteria).criteria_changed_since(requirements_in(then)))
 
 
 def _is_going(run: RunFolder) -> bool:

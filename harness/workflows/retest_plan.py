@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness.engine.catalogue import refuse_if_redefined, registry_for
+from harness.engine.catalogue import BUILT_IN, registry_for
 from harness.engine.planner import Options
 from harness.ledger.book import Ledger
 from harness.ledger.owed import Debt, debt_of, raised_conditions
@@ -12,22 +12,25 @@ from harness.model.errors import InputError, suggest
 from harness.model.failure import Source
 from harness.model.finding import Phase, SkipReason, host_of
 from harness.model.place import Place
-from harness.model.plan import Plan, Profile, Repaired
+from harness.model.plan import Plan, Repaired
+from harness.model.profile import Profile
 from harness.model.results import Results
 from harness.model.site import FABRIC
+from harness.model.skips import is_skipped
 
 
 def options_for(parent: Plan, racks: Sequence[str], partners: Sequence[str]) -> Options:
     scope = parent.scope
     if scope.imported or scope.profile is Profile.NIGHTLY:
         raise InputError(f"{scope.id}: an imported or nightly run has no evidence to carry; use rackcheck run")
-    return Options(scope.profile, scope.phases, racks or scope.racks, partners or scope.partners)
+    phases = () if scope.has_every_phase else scope.phases
+    return Options(scope.profile, phases, racks or scope.racks, partners or scope.partners)
 
 
 def retest_from(ledger: Ledger, plan: Plan, parent: Plan, before: Results, repairs: Sequence[str]) -> tuple[Plan, Debt]:
     """The plan of the retest, and why it owes what it does. The ledger holds the parent, whose results are `before`."""
     _refuse_if_unlike(plan, parent, before)
-    refuse_if_redefined(plan, parent, before.findings)
+    _refuse_if_a_check_was_dropped(plan, parent)
     raised = raised_conditions(ledger, plan)
     if raised.pairs and len(plan.domains) + len(plan.partners) == 1:
         raise InputError("--rack: it failed a test between racks, which one rack cannot repeat; add --partner")
@@ -54,8 +57,11 @@ def retest_from(ledger: Ledger, plan: Plan, parent: Plan, before: Results, repai
 def _add_what_the_parent_lacks(debt: Debt, ledger: Ledger, plan: Plan, parent: Plan, before: Results) -> None:
     checks = registry_for(plan.site).checks
     for name in sorted(ledger.policy.load_checks.intersection(plan.scope.checks).difference(parent.scope.checks)):
+        # A check that is new to rackcheck costs no second soak. One that the site has added is in the debt already.
+        if checks[name].phase is Phase.SOAK and "soak.load" in parent.scope.checks:
+            continue
         for domain in plan.domains:
-            debt.add(domain.name, checks[name].phase, f"the parent left out {name}", plan.soak_hours)
+            debt.add(domain.name, checks[name].phase, f"the parent did not have {name}", plan.soak_hours)
     # The fabric's own tests run again with any rack's. Where only a partner held them back, one rack sets them off.
     held_back = any(f.skip is SkipReason.RACKS_UNFIT and not plan.reaches_outside(f.where) for f in before.findings)
     if held_back and all(phase is not Phase.SCALE_OUT for _, phase in debt.reasons):
@@ -73,14 +79,17 @@ def _refuse_if_unlike(plan: Plan, parent: Plan, before: Results) -> None:
         raise InputError(
             f"{before.run} is a run of another site, or only one of the two is simulated; give its own site file"
         )
-    if plan.criteria.digest != parent.criteria.digest:
-        raise InputError(
-            f"the criteria have changed since {before.run}; retest the result of rackcheck score --criteria"
-        )
-    if (plan.nic_gbit_s, plan.site.fabric.oversubscription) != (parent.nic_gbit_s, parent.site.fabric.oversubscription):
-        raise InputError(
-            f"the fabric's rates have changed since {before.run}, so its figures cannot be carried; use rackcheck run"
-        )
+    if plan.site.generation != parent.site.generation:
+        raise InputError(f"{before.run} is a run of {parent.site.generation} racks; give its own site file")
+
+
+def _refuse_if_a_check_was_dropped(plan: Plan, parent: Plan) -> None:
+    """A site's own check leaves a retest only through [skip], whose reason the report prints."""
+    for name in parent.scope.checks:
+        is_known = name in registry_for(plan.site).checks
+        is_kept = name in plan.scope.checks or (is_known and is_skipped(plan.site.skip, name))
+        if name not in BUILT_IN.checks and not is_kept:
+            raise InputError(f"{parent.scope.id} had the check {name}; put it back, and give a reason under [skip]")
 
 
 def stated_repairs(plan: Plan, texts: Sequence[str]) -> tuple[Repaired, ...]:

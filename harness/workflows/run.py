@@ -9,16 +9,19 @@ from harness.engine.planner import Options
 from harness.ledger.owed import raised_conditions
 from harness.ledger.unrepaired import awaiting_repair
 from harness.model.errors import InputError
-from harness.model.plan import Plan, Profile
+from harness.model.plan import Plan
+from harness.model.profile import Profile
+from harness.model.skips import essentials_among
 from harness.store.history import History
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
 from harness.workflows import baselines
-from harness.workflows.launchers import refuse_without_bmc_password
+from harness.workflows.launchers import passed_variables, refuse_without_bmc_password
 from harness.workflows.plan import plan_for
 from harness.workflows.retest_plan import stated_repairs
 from harness.workflows.return_trays import refuse_to_resume
 from harness.workflows.site_ledger import open_history, open_ledger
+from harness.workflows.site_pages import page_suffix
 from harness.workflows.visit import Concluded, Controls, visit
 
 
@@ -50,7 +53,7 @@ def warnings_for(plan: Plan) -> list[str]:
         said.append(
             f"{plan.scope.owed.pairs[0]} failed a test between racks, which it cannot clear alone; add --partner"
         )
-    if plan.scope.lacks_essentials:
+    if essentials_among(plan.site.skip):
         said.append(
             "[skip] leaves out the GPUs, their links or the rack's collectives, so this run cannot accept a rack"
         )
@@ -61,9 +64,12 @@ def create_folder(
     history: History, plan: Plan, site: SiteFile, out: Path | None, parent: RunFolder | None = None
 ) -> RunFolder:
     refuse_without_bmc_password(plan)
+    passed_variables(plan, site.site.private_env)
     path = out or site.runs / plan.scope.id
-    scope = replace(plan.scope, in_runs_folder=path.resolve().parent == site.runs.resolve())
-    folder = RunFolder.create(path, replace(plan, scope=scope), site.text, parent)
+    scope = replace(
+        plan.scope, in_runs_folder=path.resolve().parent == site.runs.resolve(), page_suffix=page_suffix(site)
+    )
+    folder = RunFolder.create(path, replace(plan, scope=scope), site.text, parent, site.path)
     history.enrol(folder)
     return folder
 

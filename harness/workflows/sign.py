@@ -10,9 +10,8 @@ from pathlib import Path
 from harness.model import hosts
 from harness.model.errors import InputError
 from harness.model.finding import Verdict
-from harness.model.plan import Waiver
 from harness.model.signoff import Signer, Statement, missing_roles
-from harness.model.site_status import SiteStatus
+from harness.model.waiver import Waiver
 from harness.report import page, site_page
 from harness.store import files, seal
 from harness.store.run_folder import REPORT, RunFolder, exclusive
@@ -42,7 +41,7 @@ class _Subject:
 
 def _subject(path: Path, observer: Observer) -> _Subject:
     if (path / certificate.FILE).is_file():
-        status = files.read_json(path / certificate.FILE, SiteStatus)
+        status = certificate.stored_status(path)
 
         return _Subject(
             "site certificate",
@@ -165,6 +164,8 @@ class Verification:
     """What could not be judged again, or is judged otherwise today with the same verdicts."""
     unjudged: tuple[str, ...] = ()
     """The checks of plugins that are not loaded, whose findings were taken as stored."""
+    is_another_judges: bool = False
+    """Its stored results were made by another release."""
 
 
 def verify(path: Path, allowed_signers: Path, observer: Observer = SILENT) -> Verification:
@@ -187,11 +188,18 @@ def verify(path: Path, allowed_signers: Path, observer: Observer = SILENT) -> Ve
     missing = missing_roles(subject.required_roles, seal.signers(path))
     tampering += [f"{seal.SIGNOFF}/: it lacks the signature of the {role}, with a key of their own" for role in missing]
     again = Comparison() if tampering else subject.judge_again()
-    differences, notes, unjudged = again.differences, again.notes, again.unjudged
+    differences, notes, unjudged = [*again.differences], [*again.notes], again.unjudged
     for run in certificate.runs_in(path):
         inner = verify(run.path, allowed_signers, observer)
         tampering += [f"runs/{run.path.name}/{fault}" for fault in inner.tampering]
-        differences += [f"runs/{run.path.name}: {difference}" for difference in inner.differences]
+        judged_otherwise = [f"runs/{run.path.name}: {difference}" for difference in inner.differences]
+        # The roll-up has used today's results of such a run. A rack that they no longer accept may stand on another.
+        if inner.is_another_judges and not again.differences:
+            notes += judged_otherwise
+        else:
+            differences += judged_otherwise
         notes += [f"runs/{run.path.name}: {note}" for note in inner.notes]
         unjudged += inner.unjudged
-    return Verification(tampering, differences, statements, notes, tuple(dict.fromkeys(unjudged)))
+    return Verification(
+        tampering, differences, statements, notes, tuple(dict.fromkeys(unjudged)), again.is_another_judges
+    )

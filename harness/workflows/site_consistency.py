@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import median
 
+from harness.checks.compute import racks
+from harness.checks.scale_up import curve
 from harness.model.artifacts import Measurement
 from harness.model.criteria import Criteria
-from harness.model.finding import Finding, Status
+from harness.model.finding import Finding, Status, phase_of
 from harness.model.results import Results
-from harness.sdk.check import phase_of
 from harness.sdk.statistics import noise_of, percent_below, threshold
+from harness.store import criteria_file
 
 
 def compare_all(criteria: Criteria, accepted: Mapping[str, Results]) -> Iterator[Finding]:
@@ -20,7 +22,7 @@ def compare_all(criteria: Criteria, accepted: Mapping[str, Results]) -> Iterator
         return
     groups: dict[tuple[str, str], dict[str, Measurement]] = defaultdict(dict)
     for domain, results in by_domain.items():
-        for figure in (figure for figure in results.figures if figure.where == domain and figure.path):
+        for figure in (figure for figure in results.figures if figure.where == domain and _limit_of(figure)):
             groups[figure.name, figure.setup][domain] = figure
     for group in groups.values():
         noise = noise_of(criteria, group.values())
@@ -36,17 +38,26 @@ def compare_all(criteria: Criteria, accepted: Mapping[str, Results]) -> Iterator
             )
 
 
+def _limit_of(figure: Measurement) -> str | None:
+    if figure.path:
+        return "consistency.rack"
+    return racks.LIMIT if figure.name in racks.FIGURES else curve.LIMITS.get(figure.name)
+
+
 def _against(criteria: Criteria, figure: Measurement, others: list[Measurement], noise: float) -> Finding:
     if not others:
         return Finding(Status.WARN, figure.where, f"{figure.name} has no peer that was measured with the same settings")
-    limit = criteria.limits["consistency.rack"]
+    limit = (criteria_file.newer_limits(criteria) | criteria.limits)[str(_limit_of(figure))]
     alike = [other for other in others if other.software == figure.software]
     decisive = len(alike) + 1 >= criteria.method.racks_to_compare
     peers = alike if decisive else others
     gap = percent_below(figure.value, median(peer.value for peer in peers))
+    is_time = figure.name in curve.LIMITS
+    side = "below" if gap > 0 else "above"
+    gap = -gap if is_time else gap
     edge = threshold(criteria, limit.fail, noise, len(figure.samples), sum(len(peer.samples) for peer in peers))
     status = Status.FAIL if decisive else Status.WARN
-    message = f"{figure.name} is {abs(gap):.1f}% {'below' if gap > 0 else 'above'} {len(peers)} peers"
+    message = f"{figure.name} is {abs(gap):.1f}% {side} {len(peers)} peers"
     message += "" if peers == alike else ", not all on the same software"
     return Finding(Status.PASS if gap <= edge else status, figure.where, message, gap, edge, "%", limit.basis)
 

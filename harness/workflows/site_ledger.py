@@ -3,23 +3,27 @@
 import getpass
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 from harness.engine.catalogue import catalogue_for
+from harness.engine.due_checks import requirements_of
 from harness.ledger.book import Ledger
 from harness.ledger.events import RunEvents
+from harness.model.criteria import Criteria
 from harness.model.errors import InputError, suggest
+from harness.model.site import Site
 from harness.model.site_status import LostRun
 from harness.store.history import History
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
 from harness.workflows.results import judge_folder
+from harness.workflows.todays_results import SiteReader
 
 
 def open_history(site: SiteFile, read_only: bool = False) -> History:
-    """A history that also counts the runs that are still going, or were killed."""
-    return History(site, judge_folder, read_only)
+    """The site's runs as today's judge finds them, with those that are still going or were killed."""
+    return History(site, SiteReader(site.site, read_only), read_only)
 
 
 def open_ledger(site: SiteFile, history: History, own: RunEvents | None = None, now: datetime | None = None) -> Ledger:
@@ -28,7 +32,12 @@ def open_ledger(site: SiteFile, history: History, own: RunEvents | None = None, 
     if own:
         runs = [*(run for run in runs if run.run != own.run), own]
     today = (now or time_at(site, history)).date()
-    return Ledger(runs, site.site, site.criteria, catalogue_for(site.site), today, own.run if own else "")
+    return ledger_of(site.site, site.criteria, runs, today, own.run if own else "")
+
+
+def ledger_of(site: Site, criteria: Criteria, runs: Iterable[RunEvents], today: date, prefer: str = "") -> Ledger:
+    requirements = requirements_of(site, criteria)
+    return Ledger(runs, site, criteria, catalogue_for(site), today, prefer, requirements=requirements)
 
 
 def time_at(site: SiteFile, history: History) -> datetime:

@@ -1,79 +1,46 @@
 """Rolls a site's runs into its status: where each rack stands, and what is in the certificate's way."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from harness import __version__
-from harness.engine.catalogue import catalogue_for
 from harness.ledger.book import NOW, Ledger
-from harness.ledger.events import PartsSeen, RunEvents, events_of
+from harness.ledger.events import RunEvents
 from harness.ledger.past import earlier_failures
 from harness.ledger.standing import Standing, since_basis, standings
 from harness.model import coverage, hosts
-from harness.model.artifacts import Asset
-from harness.model.criteria import Criteria
-from harness.model.finding import Finding, Status, Verdict, host_of
+from harness.model.finding import Finding, Status, Verdict
+from harness.model.requirements import some_of
 from harness.model.results import Results
-from harness.model.signoff import Signer
-from harness.model.site import FABRIC, Site
+from harness.model.site import FABRIC
 from harness.model.site_status import Lapsed, LostRun, RackStatus, SiteStatus, Stage
-from harness.store import seal
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
-from harness.workflows.results import judge_folder
+from harness.workflows.pins import PIN_AGAIN, pin_faults
 from harness.workflows.site_consistency import compare_all
 from harness.workflows.site_ledger import open_history, open_ledger, time_at
+from harness.workflows.todays_results import SiteReader
 
-Serials = Mapping[str, tuple[datetime, str]]
-"""By part: when it was last read, and its serial then."""
 ResultsOf = Callable[[RunEvents], Results]
 
 
-@dataclass(frozen=True)
-class StoredRun:
-    results: Results
-    signers: tuple[Signer, ...]
-    site: Site
-    """As it was then."""
-    folder: str = ""
-
-    @classmethod
-    def of(cls, folder: RunFolder) -> "StoredRun":
-        return cls(folder.results(), seal.signers(folder.path), folder.site(), folder.path.name)
-
-    @property
-    def events(self) -> RunEvents:
-        return events_of(self.results, self.site, self.signers, self.folder)
-
-
 def status_of(site: SiteFile) -> SiteStatus:
-    history = open_history(site)
+    history, reader = open_history(site), SiteReader(site.site)
+    now = time_at(site, history)
 
     def results_of(run: RunEvents) -> Results:
-        folder = RunFolder(history.folder / run.folder)
-        return folder.results() if folder.has_results else judge_folder(folder)
+        return reader.results(RunFolder(history.folder / run.folder))
 
-    now = time_at(site, history)
-    return replace(status_from(open_ledger(site, history, now=now), results_of, history.lost()), made=now)
-
-
-def roll_up(site: Site, criteria: Criteria, runs: Sequence[StoredRun], serials: Serials | None = None) -> SiteStatus:
-    """The status that these runs alone give. `serials` are what has been read besides."""
-    events = [run.events for run in runs]
-    for where, (read, serial) in (serials or {}).items():
-        rack = site.rack_of[host_of(where)].name
-        for run in [run for run in events if rack in run.racks][:1]:
-            parts = (PartsSeen(rack, (Asset(where, serial),), {}),)
-            blank = replace(run, observed=(), stated=(), fabrics={}, can_accept=False, in_service=True, parts=parts)
-            events.append(replace(blank, run=where, original=where, started=read, ended=read))
-    by_name = {run.results.run: run.results for run in runs}
-    return status_from(Ledger(events, site, criteria, catalogue_for(site)), lambda run: by_name[run.run])
+    against_the_pin = [f"{fault}; {PIN_AGAIN}" for fault in pin_faults(site)]
+    status = status_from(open_ledger(site, history, now=now), results_of, history.lost(), against_the_pin)
+    return replace(status, made=now)
 
 
-def status_from(ledger: Ledger, read: ResultsOf, lost: Sequence[LostRun] = ()) -> SiteStatus:
+def status_from(
+    ledger: Ledger, read: ResultsOf, lost: Sequence[LostRun] = (), against_the_pin: Sequence[str] = ()
+) -> SiteStatus:
     site, criteria, by_name = ledger.site, ledger.criteria, {run.run: run for run in ledger.runs}
     results_of = cache(lambda run: read(by_name[run]))
     of_racks, of_fabrics = standings(ledger)
@@ -93,11 +60,7 @@ def status_from(ledger: Ledger, read: ResultsOf, lost: Sequence[LostRun] = ()) -
             for reason in each.lapsed.reasons
         ),
         *_unsigned(racks, fabrics),
-        *(
-            f"{own.run} was judged by other criteria than the site's; re-score and sign it"
-            for own in used
-            if own.criteria_digest != criteria.digest
-        ),
+        *against_the_pin,
         *(
             f"run {run.run}: {run.problem}, or set it aside with rackcheck history --set-aside {run.run} --reason TEXT"
             for run in lost
@@ -130,9 +93,10 @@ def status_from(ledger: Ledger, read: ResultsOf, lost: Sequence[LostRun] = ()) -
         earlier_failures=earlier_failures(failures, ledger.policy.waivers),
         lost_runs=tuple(lost),
         required_roles=site.signoff.roles,
-        not_examined=coverage.of_site(accepted, criteria.edition),
+        not_examined=coverage.of_site(accepted),
         soak_hours=ledger.policy.soak_hours,
         criteria_soak_hours=criteria.method.soak_hours,
+        unsoaked=tuple(rack for rack, results in accepted.items() if results.planned_soak_hours == 0),
     )
 
 
@@ -153,9 +117,13 @@ def _shown(ledger: Ledger, standing: Standing, unit: str, results_of: Callable[[
     lapsed = None
     if standing.was_accepted and not standing.is_accepted:
         failing = min((each.seen for each in standing.open_failures), default=None)
-        lapsed = Lapsed(
-            basis.run, basis.folder, results.ended, basis.signers, tuple(since_basis(ledger, standing)), failing
-        )
+        reasons = (*since_basis(ledger, standing), *(each.words for each in standing.changed_requirements))
+        lapsed = Lapsed(basis.run, basis.folder, results.ended, basis.signers, reasons, failing)
+    elif not standing.is_accepted and any(signer.acceptance for signer in basis.signers):
+        # It was signed as accepted, and today's judge finds otherwise in the same evidence.
+        faults = [f"{item.part} ({item.cause})" for item in own if not item.status.good]
+        reason = f"judged again by rackcheck {__version__}, its evidence shows {some_of(faults) or 'a missing test'}"
+        lapsed = Lapsed(basis.run, basis.folder, results.ended, basis.signers, (reason,), None)
     failed_in = {each.runs[-1] for each in standing.open_failures} if lapsed else ()
     shown = next((run for run in reversed(ledger.runs) if run.run in failed_in and run.ended > basis.started), basis)
     return RackStatus(

@@ -6,13 +6,13 @@ from harness.ledger.standing import fabric_standing, rack_standing, since_basis
 from harness.model.errors import InputError
 from harness.model.finding import Status
 from harness.model.site import FABRIC
-from harness.model.site_status import SiteStatus
-from harness.store import files, settings
+from harness.store import settings
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
 from harness.workflows import certificate
 from harness.workflows.site_ledger import open_history, open_ledger
-from harness.workflows.status import StoredRun, cited_runs, status_of
+from harness.workflows.status import cited_runs, status_of
+from harness.workflows.todays_results import events_in, results_today
 
 
 def refuse_if_overtaken(path: Path) -> bool:
@@ -38,7 +38,7 @@ def _site_today(folder: RunFolder, path: Path | None) -> SiteFile | None:
 
 
 def _against_certificate(path: Path, site: SiteFile) -> list[str]:
-    stored, now = files.read_json(path / certificate.FILE, SiteStatus), status_of(site)
+    stored, now = certificate.stored_status(path), status_of(site)
     if now.obstacles:
         return list(now.obstacles)
     same = (cited_runs(now.racks, now.fabrics), now.lost_runs) == (
@@ -49,11 +49,11 @@ def _against_certificate(path: Path, site: SiteFile) -> list[str]:
 
 
 def _against_run(folder: RunFolder, site: SiteFile) -> list[str]:
-    stored = StoredRun.of(folder)
-    if any(finding.status is Status.FAIL for finding in stored.results.findings):
+    results = results_today(folder)
+    if any(finding.status is Status.FAIL for finding in results.findings):
         # Its verdict is not that of its own findings, which judging it again will say.
         return []
-    own = stored.events
+    own = events_in(folder, results)
     ledger = open_ledger(site, open_history(site), own)
     fabric = fabric_standing(ledger, FABRIC)
     standings = [

@@ -10,7 +10,6 @@ from harness.engine.planner import Options, make_plan
 from harness.launch.interface import Launcher
 from harness.model import hosts
 from harness.model.plan import Plan, domains_of
-from harness.model.site import Pins
 from harness.model.step import JOB, Command, ExitReason, Output, Step, StepKind
 from harness.sdk.limits import commonest
 from harness.sdk.readings import Probe, T
@@ -62,11 +61,9 @@ class Survey:
 
 @contextmanager
 def open_survey(site: SiteFile, access: Access) -> Iterator[Survey]:
-    # Pins bind runs, not questions; and a rack that is still planned may have just arrived.
+    # A rack that is still planned may have just arrived.
     racks = tuple(rack.model_copy(update={"planned": False}) for rack in site.site.racks)
-    plan = make_plan(
-        site.site.model_copy(update={"pins": Pins(), "racks": racks}), site.criteria, Options(), datetime.now(UTC)
-    )
+    plan = make_plan(site.site.model_copy(update={"racks": racks}), site.criteria, Options(), datetime.now(UTC))
     launcher = (
         SimulatedLauncher(plan) if plan.simulated else cluster_launcher(plan, site.path, replace(access, job=None))
     )

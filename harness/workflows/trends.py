@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from harness.model import hosts
 from harness.model.errors import InputError, suggest
 from harness.model.site_status import RunEntry
-from harness.store.history import History, Move
+from harness.store.history import Move
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
+from harness.workflows.site_ledger import open_history
+from harness.workflows.todays_results import results_today
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +38,7 @@ def history_of(site: SiteFile, racks: Sequence[str]) -> SiteHistory:
     """Of the racks named, or else of all."""
     from harness.workflows import frames
 
-    history = History(site)
+    history = open_history(site)
     chosen = _racks(racks, [rack.name for rack in site.site.racks])
     domains = {rack.domain or rack.name for rack in site.site.racks if rack.name in chosen}
     trends = frames.trends(history, site.site.simulator is not None)
@@ -48,7 +50,7 @@ def history_of(site: SiteFile, racks: Sequence[str]) -> SiteHistory:
 
 
 def move_baseline(site: SiteFile, path: Path, racks: Sequence[str], reason: str) -> Move:
-    history, results = History(site), RunFolder.open(path).results()
+    history, results = open_history(site), results_today(RunFolder.open(path))
     runs = history.runs()
     if results.imported or all(entry.run != results.run for entry in runs):
         raise InputError(f"{path}: not one of this site's own runs; rackcheck history lists them")

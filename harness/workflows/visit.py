@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import IO
 
+from harness.engine.due_checks import with_leak_checks
+from harness.engine.judge import Contents
 from harness.engine.runner import run_campaign
 from harness.launch.interface import Launcher
 from harness.model.errors import InputError
@@ -19,7 +21,14 @@ from harness.store.settings import SiteFile
 from harness.workflows import results as run_results
 from harness.workflows.deliveries import deliver
 from harness.workflows.drain import drain_blamed
-from harness.workflows.launchers import Access, cluster_launcher, refuse_without_bmc_password, simulated_launcher
+from harness.workflows.launchers import (
+    Access,
+    cluster_launcher,
+    passed_variables,
+    private_env_in,
+    refuse_without_bmc_password,
+    simulated_launcher,
+)
 from harness.workflows.monitor import Monitor
 from harness.workflows.observer import SILENT, Observer
 
@@ -49,11 +58,16 @@ def visit(
     with folder.locked() as lock:
         ControllerFiles(folder).forget_stop()
         contents = run_results.open_contents(folder)
-        plan, resuming = contents.plan, bool(folder.visits())
+        resuming = bool(folder.visits())
         only_tidies = resuming and controls.stop.is_set()
+        has_work = not resuming or (not only_tidies and run_results.has_work_left(contents))
+        if resuming and has_work:
+            contents = _watching_for_leaks(folder, contents)
+        plan, site_path, private = contents.plan, site.path if site else folder.site_file(), None
         if not only_tidies:
             refuse_without_bmc_password(plan)
-        site_path = site.path if site else folder.site_file()
+        if has_work:
+            private = passed_variables(plan, private_env_in(site_path))
         # Under scrontab, the job around a nightly run is not an allocation of the racks.
         inherited = None if plan.policy.in_service or plan.site.slurm.login_node else os.environ.get("SLURM_JOB_ID")
         job = None if plan.simulated or not plan.uses_slurm else controls.access.job or inherited
@@ -61,10 +75,9 @@ def visit(
             raise InputError(NO_JOBS)
         job = None if plan.kubernetes else job
         access = replace(controls.access, job=job)
-        cluster = None if plan.simulated else cluster_launcher(plan, site_path, access)
+        cluster = None if plan.simulated else cluster_launcher(plan, site_path, access, private)
         launcher: Launcher = cluster or simulated_launcher(plan, contents.evidence.records.values())
         monitor = Monitor(folder, contents, launcher.now, controls.stop, observer)
-        has_work = not resuming or (not only_tidies and run_results.has_work_left(contents))
         if has_work:
             offset_s = history.offset_s(launcher.now() if resuming else plan.scope.started) if history else 0
             folder.add_visit(Visit(len(folder.visits()) + 1, launcher.now(), job, offset_s), site_path)
@@ -91,3 +104,13 @@ def visit(
             if site:
                 deliver(site, folder, results, observer)
     return Concluded(folder, results)
+
+
+def _watching_for_leaks(folder: RunFolder, contents: Contents) -> Contents:
+    """A run that was planned before rackcheck had all of today's leak checks gains them, before it loads anything."""
+    scope = with_leak_checks(contents.plan, len(folder.visits()) + 1)
+    if scope == contents.plan.scope:
+        return contents
+    refuse_without_bmc_password(replace(contents.plan, scope=scope))
+    folder.write_scope(scope)
+    return run_results.open_contents(folder)

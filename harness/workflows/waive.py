@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
-from harness import __version__
 from harness.engine.catalogue import registry_for
 from harness.engine.judge import judge_with_work_left
+from harness.engine.judge_digest import judge_digest
 from harness.model.errors import InputError, suggest
-from harness.model.finding import Finding, Status, host_of, is_within
-from harness.model.plan import Plan, Waiver
+from harness.model.finding import LEAKS_UNWATCHED, Finding, Status, host_of, is_within
+from harness.model.plan import Plan
 from harness.model.results import Results
-from harness.model.waiver import WaiverKey, cover_of, is_missing
+from harness.model.waiver import Waiver, WaiverKey, cover_of, is_missing
 from harness.report import markup
 from harness.store.run_folder import RunFolder
 from harness.workflows import kept_readings
@@ -30,6 +30,7 @@ _NO_OUTPUT = (
     "kubernetes-node",
     "tool-missing",
     "short-rack",
+    LEAKS_UNWATCHED,
 )
 
 
@@ -54,9 +55,11 @@ def waive(
     if carried := [finding for finding in bad if finding.carried]:
         raise InputError(f"{carried[0].check} of {part} was carried from the parent run; retest it")
     errors = [f for f in bad if f.status is Status.ERROR and f.evidence and f.cause not in _NO_OUTPUT]
-    covered = [f for f in there if f.status in (Status.FAIL, Status.WAIVED) or f.earlier] + (
-        errors if errors_read else []
-    )
+    covered = [f for f in there if f.status in (Status.FAIL, Status.WAIVED) or f.earlier]
+    # A check that lacked a program has no output to read. Where preflight misses one, other tests are held back too.
+    covered += [f for f in bad if f.unavailable and not f.tool and f not in covered]
+    if errors_read:
+        covered += [f for f in errors if f not in covered]
     plan = folder.plan()
     missing = check is None and host_of(part) in plan.site.rack_of and any(is_missing(f) for f in there)
     if missing:
@@ -64,7 +67,8 @@ def waive(
         covered += [
             f
             for f in bad
-            if f.status is Status.ERROR and f not in covered and (is_within(f.where, host_of(part)) or errors_read)
+            if f.status is Status.ERROR and f not in covered and f.cause != LEAKS_UNWATCHED
+            if is_within(f.where, host_of(part)) or errors_read
         ]
     if not covered:
         raise InputError(_why_not(folder, results, part, check, bad, errors))
@@ -79,7 +83,7 @@ def waive(
         tuple(map(WaiverKey.of, covered)),
         missing,
     )
-    others = (_without(old, waiver) for old in plan.waivers)
+    others = (_without(old.with_keys_among(results.findings), waiver) for old in plan.waivers)
     folder.write_waivers((*(old for old in others if old.covers), waiver))
     return waiver
 
@@ -89,7 +93,7 @@ def _as_approved(folder: RunFolder) -> Results:
     # Where a plugin's check is not loaded, judging says so before any waiver is written.
     is_loaded = registry_for(folder.site()).checks.keys() >= set(folder.scope().checks)
     with suppress(InputError):
-        if is_loaded and (stored := folder.results()).judged_by == __version__:
+        if is_loaded and (stored := folder.results()).judge == judge_digest():
             return stored
     return run_results.judge_folder(folder)
 
@@ -120,8 +124,6 @@ def _refuse_if_too_few_are_left(plan: Plan, tray: str) -> None:
 
 def _without(old: Waiver, new: Waiver) -> Waiver:
     """An earlier waiver, less the findings that the new one takes over."""
-    if not old.keys:
-        return replace(old, covers=tuple(cover for cover in old.covers if cover not in new.covers))
     taken = {replace(key, value=None) for key in new.keys}
     kept = [index for index, key in enumerate(old.keys) if replace(key, value=None) not in taken]
     return replace(

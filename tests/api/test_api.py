@@ -22,7 +22,6 @@ from harness.sdk.gauges import gauges
 from harness.tools import gpu_query, mlxlink
 from tests.release import stored
 from tests.support import cli
-from tests.support.programs import require
 from tests.support.sites import write_small_site
 
 PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text()
@@ -209,9 +208,9 @@ def test_opening_a_run_loads_no_plugin(run, tmp_path, monkeypatch):
 
 
 def test_a_run_of_the_first_release_has_its_gpus_and_ports(tmp_path):
-    subprocess.run([require("tar"), "-xf", stored.ARCHIVE, "-C", tmp_path, "hall/runs/accepted"], check=True)
+    stored.FIRST.unpack(tmp_path, "hall/runs/accepted")
     old = rackcheck.open_run(tmp_path / "hall/runs/accepted")
-    assert (old.verdict, old.results.judged_by) == ("accepted", "0.1.0")
+    assert (old.verdict, old.results.version) == ("accepted", "0.1.0")
     assert {"scale-up.all-reduce", "soak.gpu-power", "links.raw-ber", "links.rx-power"} <= set(
         old.measurements()["name"]
     )

@@ -248,8 +248,6 @@ def test_the_watch_gives_only_faults_and_power_and_nothing_without_bmcs():
     assert trays.value == pytest.approx(4 * 1.35, rel=0.02)
     assert [each.value for each in watched(plan_of(), 60)] == pytest.approx([4 * 6.1] * 2, rel=0.02)
     assert watched(small_plan(1)) == []
-    plan = plan_of()
-    assert watched(replace(plan, criteria=plan.criteria.model_copy(update={"edition": 1}))) == []
 
 
 def test_bmcs_are_paired_with_trays_in_the_order_written():
@@ -268,5 +266,3 @@ def test_saved_maps_are_imported_for_a_site_that_lists_no_bmcs(tmp_path):
         (saved / f"{host}.json").write_text(json.dumps(bmc.resources(world, host), indent=2))
     rackcheck("import", saved, "--site", write_small_site(tmp_path, 1), "--out", tmp_path / "run", code=1)
     assert open_items(results_of(tmp_path / "run")) == [("r01-sw4", "leak"), (TRAY, "leak")]
-    old = write_small_site(tmp_path, 1, edition=1)
-    assert "set edition = 2" in rackcheck("import", saved, "--site", old, code=2).stderr

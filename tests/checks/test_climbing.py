@@ -5,7 +5,7 @@ import pytest
 from harness.engine.judge import Contents, judge
 from harness.model.artifacts import ErrorHistory
 from harness.model.finding import Status
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from tests.support.simulation import collect, small_plan
 
 CHECKS = ("nvlink.error-trend", "links.error-trend", "links.physical")

@@ -11,7 +11,9 @@ from harness.model.finding import Status
 from harness.networks import network_of
 from harness.networks.interface import WrongTransport
 from harness.store.settings import load_site
+from harness.tools import nccl_log
 from harness.tools.nccl_debug import Debug
+from tests.support.cli import FIXTURES
 from tests.support.simulation import punch_list, small_plan, small_run, small_site
 
 AWS = {"generation": "gb200", "fabric": {"nic_profile": "aws"}}
@@ -95,10 +97,36 @@ def test_a_job_that_did_not_take_every_efa_proves_nothing(selected, via, cause):
     ("keys", "words"),
     [
         ({"fabric": {"gid_index": 3}}, "are for RoCE"),
-        ({"fabric": {"network": "efa"}, "edition": 1}, "set edition = 2"),
         ({"switch_access": False}, "r01 lists `switches`"),
     ],
 )
 def test_keys_that_contradict_each_other_are_refused(keys, words):
     with pytest.raises(InputError, match=words):
         load_site(Path("site.toml"), tomlkit.dumps(small_site(1, **keys)))
+
+
+@pytest.mark.parametrize("odd", range(4))
+def test_one_rank_that_finds_fewer_efa_devices_is_seen_among_lines_that_differ_only_in_digits(odd):
+    line = "r01-t0{}:7:7 [0] NCCL INFO NET/OFI Selected provider is efa, fabric is efa-direct (found {} nics)\n"
+    text = "".join(line.format(tray + 1, 3 if tray == odd else 4) for tray in range(4))
+    [run] = nccl_log.parse_text(text + (FIXTURES / "output/nccl.log").read_text()).runs
+    assert run.debug.providers == {("efa", 3), ("efa", 4)}
+
+
+def test_the_reader_drops_no_debug_line_that_tells_anything():
+    said = [
+        *(f"Channel 00/0 : 0[0] -> 1[1] [send] via {way}" for way in ("NET/IBext/0", "NET/IB/0", "P2P/MNNVL", "SHM")),
+        *["Channel 01/0 : 0[0] -> 1[1] [send] via NET/Socket/0"] * 2,
+        "comm 0x1 rank 0 nRanks 72 nNodes 1 localRanks 72 localRank 0 MNNVL 1",
+        "MNNVL busId 0x801000 fabric UUID 1a.2b cliqueId 0x7ffe state 3 healthMask 0xaa",
+        "NCCL_ALGO set by environment to Ring.",
+        "NCCL version 2.28.3+cuda13.0",
+        "32 coll channels, 32 collnet channels, 24 nvls channels",
+        "Trees [0] 1/-1/-1->0->-1",
+    ]
+    lines = [f"host{number}:7:7 [0] NCCL INFO {words}" for number, words in enumerate(said)]
+    one_by_one = Debug()
+    for line in lines:
+        one_by_one.read(line)
+    [run] = nccl_log.parse_text("\n".join((*lines, "# nThread 1 nGpus 1", ""))).runs
+    assert run.debug == one_by_one

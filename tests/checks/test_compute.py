@@ -11,7 +11,8 @@ from harness.engine.catalogue import CHECKS
 from harness.engine.judge import judge
 from harness.model.earlier import Baseline, Earlier
 from harness.model.finding import Finding, Phase
-from harness.model.plan import Domain, Profile
+from harness.model.plan import Domain
+from harness.model.profile import Profile
 from harness.model.step import Exit, ExitReason, Output
 from harness.report import compute, page
 from harness.tools.gemm import PRECISIONS, GpuResult, Vote
@@ -112,10 +113,10 @@ def test_the_floors_do_not_apply_where_the_site_caps_power():
     assert "the GEMM floors" in [gap.what for gap in results.not_tested]
 
 
-def test_python_is_optional_unless_the_site_names_it():
-    results = run("probe", lambda output: NO_PYTHON, on=None)
+def test_python_is_optional_outside_an_acceptance_unless_the_site_names_it():
+    results = judge(collect(plan_of(traits=["no-pytorch"])))
     assert results.verdict == "passed"
-    assert any("python3 was not found" in gap.reason for gap in results.not_tested)
+    assert any("PyTorch cannot be imported" in gap.reason for gap in results.not_tested)
     named = judge(collect(plan_of(traits=["no-pytorch"], tools={"python": "/opt/env/bin/python"})))
     assert punch_list(named) == [("r01", "tool-missing")]
 

@@ -136,7 +136,7 @@ def test_a_further_program_is_beside_all_reduce_perf_and_is_expected_only_if_nam
     named = small_run(
         1, checks=(*ALWAYS, *MORE), traits=["two-nccl-tests"], tools={"sendrecv_perf": "/x/sendrecv_perf"}
     )
-    assert punch_list(named) == [("r01", "tool-missing")]
+    assert sorted(punch_list(named)) == [("r01", "no-nccl-test"), ("r01", "tool-missing")]
     assert {"all_gather", "reduce_scatter"} <= {gap.what for gap in named.not_tested}
 
 

@@ -85,22 +85,21 @@ def test_an_error_before_the_cut_still_fails():
 
 
 @pytest.mark.parametrize(
-    ("line", "statuses", "noted"),
+    ("line", "statuses"),
     [
-        ("EDAC MC: Ver: 3.0.0", {"pass"}, False),
-        (LOST_PAGE, {"pass"}, True),
-        ("NVRM: Xid (PCI:0018:06:00): 136, Link Training Failed", {"pass", "warn"}, False),
-        ("NVRM: Xid (PCI:0018:06:00): 79, GPU has fallen off the bus.", {"pass", "fail"}, False),
+        ("EDAC MC: Ver: 3.0.0", {"pass"}),
+        (LOST_PAGE, {"pass", "fail"}),
+        ("NVRM: Xid (PCI:0018:06:00): 136, Link Training Failed", {"pass", "fail"}),
+        ("NVRM: Xid (PCI:0018:06:00): 110, Security fault", {"pass", "fail"}),
     ],
 )
-def test_a_run_that_stored_plain_dmesg_keeps_its_findings(line, statuses, noted, monkeypatch):
+def test_a_run_that_stored_plain_dmesg_is_judged_like_any_other(line, statuses, monkeypatch):
     plan = plan_for(simulated_site(1), (*ALWAYS, "inventory.xids", *LOADED))
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(kernel_log, "argv", lambda site: ("dmesg",))
         contents = collect(plan, Edited(plan, "kernel-log-after", swap(r"\Z", f"[ 9001.100000] {line}\n"), TRAY))
     results = judge(contents)
     assert {finding.status for finding in results.findings} == statuses
-    assert any(TRAY in item.what for item in results.not_tested) == noted
 
 
 def test_a_log_that_does_not_reach_back_to_boot_passes_and_says_so():

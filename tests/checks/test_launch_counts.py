@@ -68,8 +68,13 @@ def test_one_launch_near_a_limit_brings_on_the_rest(factor):
     assert samples(results) == {"r01+r02": 3, "r01+r03": 5}
 
 
-def test_edition_1_and_the_short_profiles_keep_their_counts():
-    assert set(planned(plan_of(3, extra="edition = 1")).values()) == {5}
+def with_full_counts(plan):
+    method = plan.criteria.method.model_copy(update={"stop_when_clear": False})
+    return replace(plan, criteria=plan.criteria.model_copy(update={"method": method}))
+
+
+def test_a_site_that_never_stops_early_and_the_short_profiles_keep_their_counts():
+    assert set(planned(with_full_counts(plan_of(3))).values()) == {5}
     assert set(planned(plan_of(3, profile=Profile.QUICK)).values()) == {3}
 
 
@@ -89,7 +94,7 @@ def test_a_rack_that_has_ever_failed_takes_every_launch():
 
 
 def test_launches_that_were_made_count_though_fewer_would_now_do():
-    plan = plan_of(3, extra="edition = 1")
+    plan = with_full_counts(plan_of(3))
     made = collect(plan, Edited(plan, r"r01\+r03/rail-split-5$", scaled(0.3)))
     results = judge(replace(made, plan=replace(plan, criteria=plan_of(3).criteria)))
     assert (results.verdict, samples(results)["r01+r02"], samples(results)["r01+r03"]) == ("rejected", 5, 5)

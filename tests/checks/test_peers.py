@@ -1,11 +1,8 @@
 """The peers that are measured again beside a suspect are judged on what they then give."""
 
-from dataclasses import replace
-
 import pytest
 
 from harness.engine.judge import judge
-from harness.model.results import FIRST_RELEASE
 from tests.support.simulation import collect, punch_list, small_plan
 from tests.support.tampering import ALWAYS, Edited, scaled
 
@@ -48,9 +45,3 @@ def test_a_tray_that_has_turned_slow_fails():
 
     results = judge(collect(plan, Turning(plan, "tray-", scaled(0.9), "r01-t03")))
     assert punch_list(results) == [("r01-t01", "tray-slow"), ("r01-t03", "tray-slow")]
-
-
-def test_a_run_of_the_first_release_keeps_its_verdict():
-    plan = small_plan(3, "rack-slow:r01:0.05", checks=RACKS)
-    plan = replace(plan, scope=replace(plan.scope, version=FIRST_RELEASE))
-    assert punch_list(judge(collected(plan, "r02/all_reduce-confirm", 0.5))) == []

@@ -7,6 +7,7 @@ import pytest
 from harness.engine.judge import Contents, judge
 from harness.sdk.evidence import Evidence
 from harness.sim.sites import simulated_site
+from harness.tools import burn
 from tests.support.simulation import collect, plan_for
 from tests.support.tampering import ALWAYS, judged, scaled, swap
 
@@ -18,7 +19,14 @@ from tests.support.tampering import ALWAYS, judged, scaled, swap
         (swap(r"(rackcheck-sample 2,[^,]*),[^,]*", r"\1, 150.0"), "highest power"),
     ],
 )
-def test_a_burn_that_left_a_gpu_idle_is_an_error(edit, words):
+def test_a_stored_level_3_burn_that_left_a_gpu_idle_is_an_error(edit, words, monkeypatch):
+    usual = burn.spell_argv
+
+    def level_3(site, seconds, watts):
+        return (*usual(site, seconds, watts)[:5], "dcgmi", "diag", "-r", "3", "-j")
+
+    monkeypatch.setattr(burn, "spell_argv", level_3)
+    monkeypatch.setattr("harness.checks.soak.burn._OVERRUN_S", 3600)
     [finding] = [f for f in judged("soak.load", "burn", edit, "r01-t03") if f.status != "skipped"]
     assert (finding.status, finding.where, words in finding.message) == ("error", "r01-t03", True)
 

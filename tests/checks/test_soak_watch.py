@@ -26,6 +26,7 @@ from tests.support.tampering import ALWAYS, Edited, swap
 SOAK = (
     *ALWAYS,
     *("inventory.gpus", "nvlink.error-counters", "links.error-counters", "links.physical"),
+    "preflight.bmc-leak",
     *(name for name in CHECKS if name.startswith("soak.") and name not in ("soak.drift", "soak.bmc-events")),
 )
 LINK, GPU, NIC = "r01-t03/gpu2/link11", "r01-t03/gpu2", "r01-t03/nic1"
@@ -164,14 +165,15 @@ def test_a_few_stalls_are_shown_though_the_floor_is_cleared():
     assert len(results.soak[0].stalls) == 1
 
 
-@pytest.mark.parametrize(("cycles", "verdict"), [("1", "accepted"), ("[12]", "incomplete")])
-def test_a_switch_tray_may_miss_a_reading_but_not_the_last(cycles, verdict):
+@pytest.mark.parametrize(("cycles", "verdict"), [("1$", "accepted"), ("[12]$", "accepted"), ("2", "incomplete")])
+def test_a_switch_tray_that_misses_a_reading_is_asked_again(cycles, verdict):
     silent = Output(Exit(ExitReason.NOT_STARTED, note="no answer"))
     plan = site(hours=1)
     results, work_left = judge_with_work_left(
         collect(plan, Edited(plan, f"health-soak-{cycles}", lambda _: silent, "r01-sw2"))
     )
-    assert (results.verdict, work_left) == (verdict, verdict == "incomplete")
+    assert results.verdict == verdict
+    assert work_left or verdict == "accepted"
 
 
 def test_a_site_can_cap_how_many_racks_burn_at_once():
@@ -302,7 +304,7 @@ def test_a_nic_between_two_slow_ones_is_listed_as_not_tested_and_fails_if_it_is_
 @pytest.mark.parametrize(("faults", "verdict"), [((), "accepted"), ((f"nic-slow:{NIC}@1.2",), "rejected")])
 def test_a_later_visit_that_finds_the_rack_in_use_keeps_its_whole_soak(faults, verdict):
     plan, silent = site(*faults, hours=2), Output(Exit(ExitReason.NOT_STARTED, note="no answer"))
-    first = collect(plan, Edited(plan, "health-soak-1", lambda output: silent, "r01-sw2")).evidence
+    first = collect(plan, Edited(plan, "health-soak-1$", lambda output: silent, "r01-sw2")).evidence
     visits = [*first.visits, Visit(2, first.last_ended())]
     contents = Contents(plan, Evidence(first.source, first.records.values(), visits))
     run_campaign(contents, SimulatedLauncher(site("busy:r01"), first.records.values()), first.source, Event())

@@ -10,7 +10,7 @@ import pytest
 from harness.engine.catalogue import CHECKS
 from harness.engine.judge import judge
 from harness.model.finding import Phase
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.sim import host as simulated
 from harness.sim import nics
 from harness.sim.programs import answer
@@ -24,7 +24,7 @@ TRAY, GPU = "r01-t02", "r01-t02/gpu0"
 NEW = [
     name
     for name, check in CHECKS.items()
-    if check.phase is Phase.INVENTORY and check.edition == 2 and ".bmc." not in check.function.__module__
+    if check.phase is Phase.INVENTORY and check.function.__module__.endswith(("gpu_settings", "host", "devices"))
 ]
 CAPTURES = Path(__file__).parents[3] / "shared/corpus/smi-query"
 
@@ -88,7 +88,10 @@ def test_a_fault_that_every_tray_has_is_still_seen(step, edit, item):
 
 def test_what_no_gpu_gives_is_listed_as_not_tested():
     results = run("gpu-query", tag("c2c_mode", "N/A", 0), on=None)
-    assert (results.verdict, [gap.what for gap in results.not_tested if gap.racks]) == ("passed", ["the C2C mode"])
+    assert (results.verdict, [gap.what for gap in results.not_tested if gap.unavailable]) == (
+        "passed",
+        ["the C2C mode"],
+    )
 
 
 def test_a_site_that_caps_power_says_so_once():
@@ -130,7 +133,7 @@ def test_a_capture_of_a_healthy_tray_passes(generation):
     one_tray = [{"name": "r01", "nodes": TRAY}]
     results = run("gpu-query", lambda output: replace(output, stdout=captured), generation=generation, racks=one_tray)
     assert {finding.check: finding.status for finding in results.findings} == dict.fromkeys(NEW, "pass")
-    assert not [gap for gap in results.not_tested if gap.racks]
+    assert not [gap for gap in results.not_tested if gap.unavailable]
 
 
 @pytest.fixture

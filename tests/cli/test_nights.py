@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from harness.store.history import History
 from harness.store.settings import load_site
+from harness.workflows.site_ledger import open_history
 from tests.support.cli import findings_of, installed, open_items, rackcheck, results_of
 from tests.support.sites import Signers, write_small_site
 
@@ -121,7 +121,7 @@ def test_five_good_nights_make_a_baseline_which_pruning_spares(tmp_path):
     assert "first 5 good nights" in " ".join(
         f["message"] for f in findings_of(results, check="regression.scale-up", status="fail")
     )
-    assert len(History(load_site(tmp_path / "site.toml")).runs()) == 7
+    assert len(open_history(load_site(tmp_path / "site.toml")).runs()) == 7
 
 
 def test_the_index_is_made_again_and_simulated_runs_stay_out_of_real_history(site):
@@ -137,7 +137,7 @@ def test_the_index_is_made_again_and_simulated_runs_stay_out_of_real_history(sit
 
 
 def test_a_night_overlaps_no_other_run(site):
-    with History(load_site(site / "site.toml")).locked():
+    with open_history(load_site(site / "site.toml")).locked():
         assert "another run" in installed("run", "--site", site / "site.toml", "--profile", "nightly", code=2).stderr
 
 

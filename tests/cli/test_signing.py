@@ -145,7 +145,7 @@ def test_a_different_judgement_is_told_apart_from_tampering(rejected, signers, m
         forger.setattr(judge_again, "_differences", lambda *_: [])
         signing.sign(rejected, signers.keys["engineer"], "engineer@example.com", "engineer", accept_provisional=True)
     said = signers.verify(rejected, code=1)
-    assert "nothing was tampered with" in said
+    assert "the seal and the signatures hold" in said
     assert "judged now: the verdict is rejected" in said
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.engine.catalogue import BUILT_IN
-from harness.model.finding import Phase, phases_in
+from harness.model.finding import Phase
 from harness.sim.faults import BMC_KINDS, KINDS
 from tests.support.simulation import punch_list, simulate, small_run, verdicts
 
@@ -42,6 +42,7 @@ CASES = [
     ("pcie-narrow:r02-t03/nic1", "r02-t03/nic1", "pcie-link"),
     ("host-memory-missing:r02-t03", "r02-t03", "host-resources"),
     ("nvme-failing:r02-t03", "r02-t03", "drive"),
+    ("pytorch-broken:r02", "r02", "no-pytorch"),
 ]
 NEED_A_WHOLE_RACK = ("hang", "wrong-values", "tray-slow", "switch-down")
 """These are found by splitting the rack into groups of trays, or from what all 72 GPUs have in common."""
@@ -50,7 +51,7 @@ NEED_A_WHOLE_RACK = ("hang", "wrong-values", "tray-slow", "switch-down")
 @pytest.mark.parametrize(("fault", "part", "cause"), CASES)
 def test_a_fault_in_a_rack(fault, part, cause):
     if fault.partition(":")[0] in NEED_A_WHOLE_RACK:
-        results = simulate(3, fault, phases=[phase for phase in phases_in(1) if phase is not Phase.SOAK])
+        results = simulate(3, fault, phases=[phase for phase in Phase if phase not in (Phase.COMPUTE, Phase.SOAK)])
     else:
         results = small_run(3, fault)
     assert punch_list(results) == [(part, cause)]
@@ -77,6 +78,7 @@ def test_every_kind_of_fault_has_a_test():
         "spine-slow",
         "adaptive-routing-off",
         "nic-retries",
+        "switch-health-unknown",
         *BMC_KINDS,
         *FIRST_DAY_KINDS,
     }
@@ -114,7 +116,8 @@ def test_bad_trays_are_found_in_three_rounds(kind, trays):
 
 
 def test_a_dead_switch_tray_is_narrowed_down_when_no_switch_can_be_asked():
-    results = simulate(1, "switch-down:r01-sw4", extra='skip."nvlink.switch-*" = "no login yet"')
+    no_login = 'skip."nvlink.switch-*" = "no login yet"\nrisks.unwatched_leaks = "a person watches the rack"'
+    results = simulate(1, "switch-down:r01-sw4", extra=no_login)
     assert [(item.part, item.code, item.confidence) for item in results.diagnoses] == [
         ("r01", "shared-link", "narrowed")
     ]

@@ -1,7 +1,7 @@
 """A real site's first day: healthy sites differ, set-up faults come several at once, and a leak stops the load."""
 
+import re
 from dataclasses import replace
-from datetime import date
 from threading import Event
 
 import pytest
@@ -11,24 +11,23 @@ from harness.engine.judge import Contents, judge
 from harness.engine.runner import run_campaign
 from harness.model.criteria import Nic
 from harness.model.finding import Phase
-from harness.model.plan import Profile, Waiver
+from harness.model.profile import Profile
 from harness.model.step import Visit
-from harness.model.waiver import cover_of
 from harness.report.racks import numbered
 from harness.sim.launcher import SimulatedLauncher
 from harness.sim.traits import Trait
-from tests.support.simulation import START, collect, punch_list, small_plan, small_run
+from tests.support.simulation import collect, punch_list, small_plan, small_run, verdicts, waiver_of
 from tests.support.tampering import Edited, judged, swap
 
 WARNINGS = {Trait.COOL_THERMAL_COUNTER: {"slowdown-counter"}}
-NOT_TESTED = {
-    Trait.NO_SMI_DEVICE: "rdma dev add smi0 type SMI",
-    Trait.SWITCH_FIRMWARE_UNREAD: "gives no version",
-    Trait.NO_PYTORCH: "PyTorch",
-    Trait.TWO_NCCL_TESTS: "sendrecv_perf was not found",
-    Trait.NO_NVME_CLI: "nvme-cli",
-    Trait.NO_ROOT: "nvme-cli",
-    Trait.NO_CHRONY: "chronyc",
+NOT_TESTED = {Trait.SWITCH_FIRMWARE_UNREAD: "gives no version"}
+SKIPS = {
+    Trait.NO_SMI_DEVICE: ("links.rails", "links.uplinks", "links.unit-tier"),
+    Trait.NO_PYTORCH: ("compute.gemm-*", "compute.corruption"),
+    Trait.TWO_NCCL_TESTS: ("*.all-gather", "*.reduce-scatter", "*.sendrecv"),
+    Trait.NO_NVME_CLI: ("inventory.drive-health",),
+    Trait.NO_ROOT: ("inventory.drive-health",),
+    Trait.NO_CHRONY: ("inventory.clock",),
 }
 
 
@@ -36,14 +35,32 @@ def loads(results, rack):
     return [step.key for step in results.steps if rack in step.racks and "all_reduce_perf -b" in step.launched]
 
 
+@pytest.mark.parametrize("trait", SKIPS)
+def test_what_a_site_lacks_leaves_it_incomplete_and_preflight_gives_the_line_to_skip(trait):
+    results = small_run(2, traits=[trait])
+    said = " ".join(f.message for f in results.findings if f.check == "preflight.lacks")
+    assert set(verdicts(results).values()) == {"incomplete"}
+    assert set(re.findall(r'"(\S+)" = "REASON"', said)) == set(SKIPS[trait])
+    # No gate is closed.
+    assert [f for f in results.findings if f.status == "skipped"] == []
+
+
+@pytest.mark.parametrize("profile", [Profile.BRINGUP, Profile.QUICK, Profile.NIGHTLY])
+def test_other_profiles_only_list_what_a_site_lacks(profile):
+    results = small_run(1, traits=list(SKIPS), profile=profile)
+    assert results.verdict == "passed"
+    assert "the trays' clocks" in {gap.what for gap in results.not_tested}
+
+
 @pytest.mark.parametrize(
     "traits", [*([trait] for trait in Trait), list(Trait)], ids=lambda own: own[0] if len(own) == 1 else "all"
 )
 def test_a_healthy_site_is_accepted_however_it_is_built(traits):
-    results = small_run(2, traits=traits)
+    results = small_run(2, traits=traits, skip={key: "agreed" for trait in traits for key in SKIPS.get(trait, ())})
     assert results.verdict == "accepted"
     assert {item.code for item in results.diagnoses} == {code for trait in traits for code in WARNINGS.get(trait, ())}
     gaps = [gap.reason for gap in results.not_tested if "against peers" not in gap.what and "BMCs" not in gap.reason]
+    gaps = [reason for reason in gaps if not reason.endswith("agreed")]
     due = [NOT_TESTED[trait] for trait in traits if trait in NOT_TESTED]
     assert all(any(words in gap for gap in gaps) for words in due) and bool(gaps) == bool(due)
 
@@ -138,8 +155,7 @@ def test_nothing_loads_a_rack_that_leaks(options):
 
 def test_a_waiver_does_not_let_a_leaking_rack_be_loaded():
     plan = small_plan(1, "leak:r01-sw4")
-    covers = tuple(cover_of(f) for f in judge(collect(plan)).findings if f.status == "fail")
-    results = judge(collect(replace(plan, waivers=(Waiver("r01-sw4", None, "dry", "me", date.max, START, covers),))))
+    results = judge(collect(replace(plan, waivers=(waiver_of("r01-sw4", judge(collect(plan))),))))
     assert (results.verdict, loads(results, "r01")) == ("incomplete", [])
 
 

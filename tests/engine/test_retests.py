@@ -1,7 +1,7 @@
 """A retest carries only evidence that still holds, and loads no more than it must."""
 
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import timedelta
 from threading import Event
 
 import pytest
@@ -13,14 +13,13 @@ from harness.ledger.book import Ledger
 from harness.ledger.events import events_of
 from harness.model.criteria import RepairKind
 from harness.model.errors import InputError
-from harness.model.plan import Repaired, Waiver
+from harness.model.plan import Repaired
 from harness.model.step import Exit, ExitReason, Output, Visit
-from harness.model.waiver import cover_of
 from harness.sdk.evidence import Evidence
 from harness.sim.launcher import SimulatedLauncher
 from harness.store.memory import MemoryStore
 from harness.workflows.retest_plan import retest_from
-from tests.support.simulation import START, collect, punch_list, small_plan, small_site, verdicts
+from tests.support.simulation import START, collect, punch_list, small_plan, small_site, verdicts, waiver_of
 from tests.support.tampering import ALWAYS, Edited, scaled
 
 SOAK = (*ALWAYS, "soak.load", "soak.thermal")
@@ -141,8 +140,7 @@ def test_scoring_it_again_keeps_its_own_measurements_where_the_parent_would_now_
 def test_a_waived_pair_is_carried_while_others_are_loaded_and_its_waiver_goes_with_its_repair():
     plan = site(4, ALLTOALL)
     parent = collect(plan, Edited(plan, r"r03\+r04/alltoall", scaled(0.5)))
-    covers = tuple(cover_of(f) for f in judge(parent).findings if f.status == "fail")
-    waiver = Waiver("su2", None, "agreed", "the customer", date(2030, 1, 1), START, covers)
+    waiver = waiver_of("su2", judge(parent))
     parent = replace(parent, plan=replace(plan, waivers=(waiver,)))
     elsewhere, mended = (judge(retest(parent, site(4, ALLTOALL, day=1), f"{rack}=cable")) for rack in ("r01", "r03"))
     assert (elsewhere.verdict, [each.part for each in elsewhere.waivers]) == ("accepted-with-waivers", ["su2"])
@@ -172,8 +170,7 @@ def test_a_repair_is_not_charged_again_for_a_sibling_that_only_detected_it(accep
 
 def test_a_waived_fault_that_a_later_run_finds_again_costs_nothing():
     plan, strict = site(1, PEERS, "nvls-off:r01"), {"scale-up.all-reduce": {"fail": 840}}
-    covers = tuple(cover_of(f) for f in judge(collect(plan)).findings if f.status == "fail")
-    plan = replace(plan, waivers=(Waiver("r01", None, "agreed", "the customer", date(2030, 1, 1), START, covers),))
+    plan = replace(plan, waivers=(waiver_of("r01", judge(collect(plan))),))
     parent, later = collect(plan), collect(site(1, PEERS, "nvls-off:r01", day=1))
     results = judge(retest(parent, site(1, PEERS, "nvls-off:r01", day=2), later=[later]))
     assert (results.verdict, results.retest.redone) == ("accepted-with-waivers", {"r01": ()})

@@ -63,8 +63,9 @@ def test_dropping_a_step_never_turns_a_bad_run_good(tmp_path, fault):
 def test_a_healthy_run_needs_every_one_of_its_measurements(tmp_path):
     contents = collect(plan_for(small_site(tmp_path)))
     assert judge(contents).verdict == "accepted"
-    # The partition's time limit only informs.
-    assert [key for key in contents.evidence.records if not without(contents, key).exit_code] == ["slurm/partition-1.1"]
+    spare = [key for key in contents.evidence.records if not without(contents, key).exit_code]
+    # The partition's time limit and the trial of PyTorch only inform.
+    assert spare == ["slurm/partition-1.1", "r01/pytorch.1"]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

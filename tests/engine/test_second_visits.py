@@ -1,20 +1,17 @@
 """`resume` neither erases a failure nor throws away what was proved."""
 
 from dataclasses import replace
-from datetime import date
 from threading import Event
 
 import pytest
 
 from harness.engine.judge import Contents, judge
 from harness.engine.runner import run_campaign
-from harness.model.plan import Waiver
 from harness.model.step import Exit, ExitReason, Output, Visit
-from harness.model.waiver import cover_of
 from harness.sdk.evidence import Evidence
 from harness.sim.launcher import SimulatedLauncher
 from harness.store.memory import MemoryStore
-from tests.support.simulation import START, collect, punch_list, small_plan, verdicts
+from tests.support.simulation import collect, punch_list, small_plan, verdicts, waiver_of
 from tests.support.tampering import ALWAYS, Edited, scaled, swap
 
 SOAK = (*ALWAYS, "nvlink.error-counters", "soak.load", "soak.thermal", "soak.error-growth")
@@ -113,6 +110,5 @@ def test_a_rack_that_is_busy_on_a_later_visit_keeps_only_what_it_finished(rack, 
 
 def test_a_soak_goes_on_past_a_slowdown_that_was_waived():
     plan = site(1, "thermal:r01-t02/gpu2", checks=SOAK)
-    covers = tuple(cover_of(f) for f in judge(collect(plan)).findings if f.status == "fail")
-    waiver = Waiver("r01-t02/gpu2", None, "agreed", "the customer", date(2030, 1, 1), START, covers)
+    waiver = waiver_of("r01-t02/gpu2", judge(collect(plan)))
     assert judge(collect(replace(plan, waivers=(waiver,)))).verdict == "accepted-with-waivers"

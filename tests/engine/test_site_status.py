@@ -1,18 +1,21 @@
 """What stands between signed runs and the site's certificate."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import pytest
 
+from harness.engine.catalogue import catalogue_for
 from harness.engine.judge import judge
+from harness.ledger.book import Ledger
+from harness.ledger.events import events_of
 from harness.model.criteria import RepairKind
 from harness.model.finding import Phase, Status, Verdict
 from harness.model.plan import Repaired, Rescored
 from harness.model.results import Retest
 from harness.model.signoff import Signer
 from harness.model.waiver import Waiver, WaiverKey
-from harness.workflows.status import StoredRun, roll_up
+from harness.workflows.status import status_from
 from tests.support.simulation import START, collect, small_plan
 from tests.support.tampering import ALWAYS
 
@@ -26,6 +29,18 @@ CHECKS = (
     "scale-out.unit",
 )
 SIGNED = (Signer("01-engineer", "engineer@example.com", "engineer", START, True, ()),)
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    results: object
+    signers: tuple
+    site: object
+    folder: str
+
+    @property
+    def events(self):
+        return events_of(self.results, self.site, self.signers, self.folder)
 
 
 def past(size, *faults, day=0, **keys):
@@ -49,7 +64,9 @@ def waived(run):
 
 
 def status(*runs):
-    return roll_up(runs[-1].site, small_plan(1).criteria, runs)
+    site, results = runs[-1].site, {run.results.run: run.results for run in runs}
+    ledger = Ledger([run.events for run in runs], site, small_plan(1).criteria, catalogue_for(site))
+    return status_from(ledger, lambda run: results[run.run])
 
 
 @pytest.fixture(scope="module")

@@ -18,9 +18,9 @@ from tests.support.sites import write_small_site
 TABLE = {"namespace": "tests", "image": "example.com/tests:1"}
 
 
-def test_a_rehearsal_without_the_host_is_accepted_and_lists_what_it_could_not_read():
+def test_a_rehearsal_without_the_host_is_incomplete_and_lists_what_it_could_not_read():
     results = small_run(1, kubernetes=TABLE)
-    assert (results.verdict, results.diagnoses) == ("accepted", ())
+    assert (results.verdict, [item.code for item in results.diagnoses]) == ("incomplete", ["no-host"])
     assert "the kernel logs, and so Xids and reboots" in {gap.what for gap in results.not_tested}
     assert not any(word in step.launched for step in results.steps for word in ("srun", "salloc", "dmesg", "mlxlink"))
 

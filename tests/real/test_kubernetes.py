@@ -10,6 +10,7 @@ import pytest
 import tomlkit
 
 from harness.engine.catalogue import CHECKS
+from tests.support import private_variables
 from tests.support.cli import findings_of, open_items, rackcheck, results_of
 from tests.support.cluster import cluster
 from tests.support.kubelet import DOMAINS, PODS
@@ -185,3 +186,14 @@ def test_discover_finds_the_racks_and_the_server_takes_the_cronjob(lab, tmp_path
     )
     manifest = rackcheck("schedule", "--site", site, "--kind", "cronjob", "--image", "a", "--claim", "b").stdout
     assert "cronjob.batch/rackcheck-nightly-site" in lab.admin("create", "--dry-run=server", "-f", "-", stdin=manifest)
+
+
+def test_private_variables_reach_the_pods_on_no_command_line(lab, tmp_path):
+    checks = [
+        private_variables.check("compute.on-each-tray"),
+        private_variables.check("compute.as-one-job", on="rack", tasks_per_tray=1),
+    ]
+    site = lab.site(tmp_path, checks=checks, skip={"compute.[bcgmrx]*": "Tested elsewhere"}, **private_variables.KEYS)
+    options = ("--rack", "r01", "--phase", "compute", "--out", tmp_path / "run")
+    lab.rackcheck("run", "--site", site, *options, env=private_variables.ENVIRONMENT)
+    private_variables.assert_passed_and_not_stored(tmp_path / "run", checks)

@@ -7,6 +7,7 @@ import pytest
 from tests.support.cli import findings_of, open_items, results_of
 from tests.support.cluster import cluster
 from tests.support.real_programs import RealPrograms
+from tests.support.sites import Signers
 from tests.support.stand_ins import MPI_PROGRAMS
 
 # The fewest among which one tray's crossed rails stand out.
@@ -43,7 +44,9 @@ def run(lab, programs, tmp_path):
 def healthy(lab, programs, tmp_path_factory):
     """The folder of a whole acceptance run, and every call that it made."""
     folder = tmp_path_factory.mktemp("healthy")
-    lab.rackcheck("run", "--site", lab.site(folder), "--out", folder / "run", code=None)
+    site = lab.site(folder)
+    lab.rackcheck("criteria", "--site", site, "--pin")
+    lab.rackcheck("run", "--site", site, "--out", folder / "run", code=None)
     return folder / "run", list(lab.tools.calls)
 
 
@@ -52,9 +55,15 @@ def evidence_of(run, check):
     return "".join(gzip.decompress((run / path).read_bytes()).decode() for path in paths)
 
 
-def test_a_healthy_rack_is_accepted(healthy):
-    results = results_of(healthy[0])
-    assert (results["verdict"], results["diagnoses"]) == ("accepted", [])
+def test_a_healthy_rack_is_accepted_signed_and_certified(healthy, lab, tmp_path):
+    run, signers, certificate = healthy[0], Signers(tmp_path), tmp_path / "certificate"
+    results = results_of(run)
+    assert (results["verdict"], results["simulated"], results["diagnoses"]) == ("accepted", False, [])
+    signers.sign(run)
+    assert "is accepted, and its evidence gives the same result" in signers.verify(run)
+    lab.rackcheck("status", "--site", run.with_name("site.toml"), "--certificate", certificate)
+    signers.sign(certificate, "customer")
+    assert "Verified: site certificate" in signers.verify(certificate)
 
 
 @pytest.mark.parametrize(

@@ -187,7 +187,6 @@ def make_sites():
     sign(start(ethernet, 2, "accepted", "run"), KEYS / "engineer", "engineer")
     make_equipped(SITES / "equipped")
     make_certified(write_small_site(SITES / "no-pytorch", "gb300", 3), traits=["no-pytorch"])
-    make_certified(write_small_site(SITES / "first-edition", "gb300", 3, edition=1))
     for generation in stored.GENERATIONS:
         write_site(SITES / "shipped" / f"{generation}.toml", generation, 18)
 

@@ -2,10 +2,12 @@
 
 import gzip
 import json
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.release.commands import printed_json
+from tests.support.programs import require
 
 TOKEN = "hf_not-a-real-token"
 GENERATIONS = ("gb200", "gb300", "rubin")
@@ -29,6 +31,11 @@ class Release:
     @property
     def decided(self):
         return json.loads((self.folder / "decided.json").read_text())
+
+    def unpack(self, folder, *members):
+        """Everything, or only the folders and files that `members` names."""
+        subprocess.run([require("tar"), "-xf", self.archive, "--no-same-owner", "-C", folder, *members], check=True)
+        return folder
 
     def lines_of(self, name):
         return (self.folder / name).read_text().splitlines()

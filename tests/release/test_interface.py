@@ -1,56 +1,55 @@
-"""A program written against release 0.1.0 keeps working. The keys of its JSON are in test_stored_runs.py."""
+"""A program that follows a release's user docs keeps working. The keys of its JSON are in test_stored_runs.py."""
 
-import subprocess
-import sys
+import inspect
+import re
+from pathlib import Path
 
 import pytest
 
-from tests.release import names, stored
+import rackcheck
+import rackcheck.testing
+from tests.release import stored
 from tests.release.commands import flags_of
 
-NAMES = stored.lines_of("names.txt")
-FLAGS = {command: flags for command, *flags in map(str.split, stored.lines_of("flags.txt"))}
+FLAGS = {
+    (release.version, command): flags
+    for release in stored.RELEASES
+    for command, *flags in map(str.split, release.lines_of("flags.txt"))
+}
+# What docs/api.md and docs/writing-checks.md of 0.2.0 show each to take.
+VISIT = ("progress", "stop", "access")
+ARGUMENTS = {
+    rackcheck.run: ("site", "profile", "racks", "phases", "partners", "keep_going", "out", *VISIT),
+    rackcheck.resume: ("run", "plugins", *VISIT),
+    rackcheck.retest: ("run", "site", "repairs", "racks", "partners", "out", *VISIT),
+    rackcheck.attach: ("run", "file", "about"),
+    rackcheck.history: ("site", "racks"),
+    rackcheck.Access: ("job", "trust_new_hosts", "switch_password", "drain"),
+    rackcheck.check: ("cause", "tools", "each", "loads", "unit", "limit", "within_percent_of_peers", "profiles"),
+    rackcheck.Tool: ("default", "arguments", "parse", "simulate", "step"),
+    rackcheck.Cause: ("steps",),
+    rackcheck.AtLeast: ("basis",),
+    rackcheck.testing.Recorded: ("stderr", "code"),
+}
 
 
-def package_of(line):
-    return ".".join(line.partition(":")[0].split(".")[:2])
+@pytest.mark.parametrize(("version", "command"), FLAGS)
+def test_every_command_keeps_its_flags(version, command):
+    assert set(FLAGS[version, command]) - set(flags_of(command)) == set()
 
 
-@pytest.mark.parametrize("package", sorted(set(map(package_of, NAMES))))
-def test_every_public_name_is_there_and_takes_the_same_arguments(package):
-    faults = [f"{line}: {why}" for line in NAMES if package_of(line) == package and (why := names.broken(line))]
-    assert not faults, "\n".join(faults)
+def test_every_name_of_the_api_is_there():
+    assert [name for name in stored.SECOND.lines_of("names.txt") if not hasattr(rackcheck, name)] == []
 
 
-def changed(first, second=None, *, third=None):
-    """Stands for a function in a later release."""
+@pytest.mark.parametrize("function", ARGUMENTS, ids=lambda function: function.__name__)
+def test_the_api_keeps_its_arguments(function):
+    assert set(ARGUMENTS[function]) - inspect.signature(function).parameters.keys() == set()
 
 
-@pytest.mark.parametrize(
-    ("released", "holds"),
-    [
-        ("changed(first)", True),
-        ("changed(first, second=, *, third=)", True),
-        ("changed(first, *, second=)", True),
-        ("changed()", False),
-        ("changed(first=)", False),
-        ("changed(renamed)", False),
-        ("changed(second, first)", False),
-        ("changed(first, second, third)", False),
-        ("changed(first, *more)", False),
-        ("changed(first, **more)", False),
-        ("removed", False),
-    ],
-)
-def test_a_change_that_would_break_a_caller_is_noticed(released, holds):
-    assert (names.broken(f"{__name__}:{released}") is None) == holds
-
-
-@pytest.mark.parametrize("command", FLAGS)
-def test_every_command_keeps_its_flags(command):
-    assert set(FLAGS[command]) - set(flags_of(command)) == set()
-
-
-def test_the_package_still_runs_as_a_module():
-    done = subprocess.run([sys.executable, "-m", "harness", "--help"], capture_output=True, text=True, check=True)
-    assert "verify" in done.stdout
+def test_only_the_migrations_know_a_release_or_an_edition():
+    package = Path(rackcheck.Status.__module__.partition(".")[0])
+    sources = [path for path in package.rglob("*.py") if "migrations" not in path.parts]
+    asks = re.compile(r"edition|\b0\.[12]\.0\b|\.(?:version|judged_by) (?:[=!]=|[<>])", re.IGNORECASE)
+    assert len(sources) > 100
+    assert [str(path) for path in sources if asks.search(path.read_text())] == []

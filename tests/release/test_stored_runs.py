@@ -1,9 +1,8 @@
-"""What release 0.1.0 stored opens whole, and work can go on from it. make.py tells the story of these runs."""
+"""What each release stored opens whole, and work can go on from it. make.py tells the story of these runs."""
 
 import json
 import os
 import shutil
-import subprocess
 from datetime import UTC, datetime
 
 import pytest
@@ -13,16 +12,18 @@ from tests.release.commands import printed_json, rackcheck, results_of, set_simu
 from tests.support.programs import require
 from tests.support.sshd import make_key, public_key
 
-DECIDED = json.loads((stored.FOLDER / "decided.json").read_text())
-KEYS = [line.split(" ", 1) for line in stored.lines_of("json-keys.txt")]
+UNDOCUMENTED_KEYS = ("edition", "newer_edition")
+
+
+@pytest.fixture(scope="module", params=stored.RELEASES, ids=lambda release: release.version)
+def release(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def sites(tmp_path_factory):
+def sites(release, tmp_path_factory):
     """For the tests that change no run."""
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run([require("tar"), "-xf", stored.ARCHIVE, "--no-same-owner", "-C", folder], check=True)
-    return folder
+    return release.unpack(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture
@@ -74,16 +75,16 @@ def test_a_change_to_a_signed_run_is_still_caught(sites, tmp_path):
 
 
 @pytest.mark.parametrize("name", stored.FINISHED)
-def test_judging_a_run_again_gives_the_same_verdicts(scored, name):
+def test_judging_a_run_again_gives_the_same_verdicts(release, scored, name):
     code, results = scored[name]
-    assert stored.verdicts(results) == DECIDED["runs"][name]
+    assert stored.verdicts(results) == release.decided["runs"][name]
     assert code == {"rejected": 1, "incomplete": 3}.get(results["verdict"], 0)
 
 
 @pytest.mark.parametrize("name", stored.FINISHED)
-def test_a_run_gives_its_report(sites, tmp_path, name):
+def test_a_run_gives_its_report(release, sites, tmp_path, name):
     rackcheck("report", sites / "hall/runs" / name, "--out", tmp_path / "report.html")
-    assert DECIDED["runs"][name]["run"] in (tmp_path / "report.html").read_text()
+    assert release.decided["runs"][name]["run"] in (tmp_path / "report.html").read_text()
 
 
 def test_a_run_gives_its_exports(sites, tmp_path):
@@ -95,24 +96,24 @@ def test_a_run_gives_its_exports(sites, tmp_path):
     assert "customer@example.com" in (tmp_path / "r02.html").read_text()
 
 
-def test_the_status_and_history_are_the_same(outputs):
+def test_the_status_and_history_are_the_same(release, outputs):
     """But for one result that was wrong: a run that was abandoned left the signed racks incomplete."""
-    corrected = dict.fromkeys(DECIDED["status"], "signed by waived") | {"site": "accepted-with-waivers"}
+    corrected = dict.fromkeys(release.decided["status"], "signed by waived") | {"site": "accepted-with-waivers"}
     assert stored.stages(outputs["status"]) == corrected
-    assert stored.listed_runs(outputs["history"]) == DECIDED["history"]
+    assert stored.listed_runs(outputs["history"]) == release.decided["history"]
     assert [move["reason"] for move in outputs["history"]["baseline_moves"]] == ["New switch firmware"]
 
 
-@pytest.mark.parametrize("output", dict.fromkeys(name for name, _ in KEYS))
-def test_json_keeps_its_keys(scored, outputs, output):
-    documents = [results for _, results in scored.values()] if output == "results.json" else [outputs[output]]
-    found = {path for document in documents for path in stored.key_paths(document)}
-    assert [path for name, path in KEYS if name == output and path not in found] == []
+def test_json_keeps_its_keys(release, scored, outputs):
+    found = {name: stored.key_paths(output) for name, output in outputs.items()}
+    found["results.json"] = {path for _, results in scored.values() for path in stored.key_paths(results)}
+    keys = [line.split(" ", 1) for line in release.lines_of("json-keys.txt")]
+    assert [(name, path) for name, path in keys if path not in found[name] and path not in UNDOCUMENTED_KEYS] == []
 
 
 def test_every_check_keeps_its_name(sites):
     listed = rackcheck("criteria", "--checks").stdout
-    planned = {name for plan in sites.glob("*/runs/*/plan.json") for name in json.loads(plan.read_text())["checks"]}
+    planned = {name for plan in sites.glob("hall/runs/*/plan.json") for name in json.loads(plan.read_text())["checks"]}
     assert [name for name in sorted(planned) if f"`{name}`" not in listed] == []
 
 

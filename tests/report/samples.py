@@ -5,8 +5,8 @@ from dataclasses import fields, is_dataclass, replace
 from datetime import UTC, date, datetime
 
 from harness.model.finding import Status, Verdict
-from harness.model.plan import Waiver
 from harness.model.signoff import Signer
+from harness.model.waiver import Waiver
 from harness.store import files
 
 WHEN = datetime(2027, 1, 5, 9, tzinfo=UTC)

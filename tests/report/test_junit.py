@@ -4,7 +4,7 @@ import pytest
 from junitparser import Error, Failure, JUnitXml, Skipped
 
 from harness.model.finding import Finding, Status, Verdict
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.report import junit
 from tests.support.simulation import simulate
 

@@ -12,14 +12,14 @@ from tests.support.simulation import small_run
 
 KINDS = {
     Omission.SKIPPED: "inventory.clock",
-    Omission.UNAVAILABLE: "the GEMM rates and silent data corruption",
+    Omission.UNAVAILABLE: "scale-up against peers",
     Omission.BEYOND: "a real training job",
 }
 
 
 @pytest.fixture(scope="module")
 def accepted():
-    return small_run(1, traits=["no-pytorch"], skip={"inventory.clock": "we use PTP"})
+    return small_run(1, bmcs=True, skip={"inventory.clock": "we use PTP"})
 
 
 def first_screen(results):
@@ -32,14 +32,13 @@ def test_each_omission_has_its_kind_and_is_on_the_first_screen(accepted):
     assert all(words in first_screen(accepted) for words in (*KINDS, *KINDS.values()))
 
 
-def test_a_run_that_lacked_nothing_still_says_what_its_edition_does_not_examine(accepted):
+def test_a_run_that_lacked_nothing_still_says_what_rackcheck_does_not_examine(accepted):
     whole = replace(accepted, not_tested=())
     assert "a real training job" in first_screen(whole)
-    assert ["silent data corruption" in first_screen(replace(whole, edition=n)) for n in (1, 2)] == [True, False]
 
 
 def test_the_certificate_names_the_racks_that_an_omission_holds_for(accepted):
-    entries = coverage.of_site({"r01": accepted, "r02": replace(accepted, not_tested=())}, 2)
+    entries = coverage.of_site({"r01": accepted, "r02": replace(accepted, not_tested=())})
     racks = {each.what: each.racks for each in entries}
     assert [racks[what] for what in KINDS.values()] == [("r01",), ("r01",), ()]
     status = SiteStatus("hall", "gb300", True, accepted.verdict, "0" * 64, *[()] * 7, not_examined=entries)

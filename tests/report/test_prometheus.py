@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.report import prometheus
 from tests.support.simulation import simulate
 

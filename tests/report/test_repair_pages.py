@@ -4,13 +4,12 @@ import io
 import shlex
 import subprocess
 import tarfile
-from dataclasses import replace
 
 import pytest
 
 from harness.checks.scale_up.collectives import TESTS
 from harness.engine.judge import judge
-from harness.report import cards, page
+from harness.report import page
 from harness.sim.launcher import SimulatedLauncher
 from harness.store.run_folder import RunFolder
 from harness.workflows import retest
@@ -93,10 +92,6 @@ def test_a_work_order_prints_one_card_to_a_page_and_its_command_works(show, home
 def test_a_cards_cost_is_close_to_that_of_the_dry_run(home):
     [item] = [each for each in results_in(home, "first").diagnoses if each.part == LINK]
     assert item.cost.rack_hours == pytest.approx(float((home / "hours").read_text()), rel=0.1)
-    assert (
-        cards.place(replace(item, position="slot 7, tray 6, GPU 2"))
-        == "slot 7 (nvidia-smi's tray index 6, from 0), GPU 2"
-    )
 
 
 def test_the_report_leads_from_a_fault_to_its_tray_its_limit_and_its_evidence(tab, home):

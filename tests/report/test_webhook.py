@@ -5,7 +5,7 @@ import pytest
 
 from harness.model.earlier import OpenItem
 from harness.model.finding import Verdict
-from harness.model.plan import Profile
+from harness.model.profile import Profile
 from harness.model.results import Changes
 from harness.report import webhook
 from tests.support.simulation import START, simulate

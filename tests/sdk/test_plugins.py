@@ -138,6 +138,8 @@ def test_a_new_built_in_check_is_one_module_and_one_runbook(tmp_path):
 
 _IMPORTS = """from harness.model.criteria import RepairKind
 from harness.sdk.cause import Cause
-from harness.sdk.declared import AtLeast, Each, check
+from harness.sdk.declared import AtLeast
+from harness.sdk.judging import Each
+from harness.sdk.declared import check
 from harness.sdk.measuring import Measuring
 from harness.sdk.tool import Tool"""

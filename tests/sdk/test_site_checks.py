@@ -123,15 +123,14 @@ def test_a_peer_that_is_measured_again_is_judged_again(tmp_path, says, again, st
     assert [(item["part"], item["status"]) for item in results["diagnoses"]] == [("r01-t03", status)]
 
 
-def test_a_retest_refuses_another_definition_unless_nothing_was_measured(tmp_path, says):
+def test_a_retest_takes_todays_definition_and_refuses_a_check_that_was_dropped(tmp_path, says):
     write_small_site(tmp_path, 1, checks=[READ | {"pattern": "wrote (?P<value>.)"}])
     assert open_items(run(tmp_path, "typo", *INVENTORY, code=3)) == [("r01", "not-measured")]
     write_small_site(tmp_path, 1, checks=[READ])
     says["r01-t03"] = "read: 4 GB/s"
     retest(tmp_path, "typo", "slow", code=1)
-    for checks, said in (([READ | {"at_least": 1}], "has changed"), ([], "put it back")):
-        site = write_small_site(tmp_path, 1, checks=checks)
-        assert said in rackcheck("retest", tmp_path / "runs/slow", "--site", site, code=2).stderr
+    site = write_small_site(tmp_path, 1, checks=[])
+    assert "put it back" in rackcheck("retest", tmp_path / "runs/slow", "--site", site, code=2).stderr
     write_small_site(tmp_path, 1, checks=[READ], skip={NAME: "No scratch disk yet"})
     assert NAME in [gap["what"] for gap in retest(tmp_path, "slow", "skipped", code=3)["not_tested"]]
     # Leaving the check out does not clear its failure. A waiver does.

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -13,9 +12,9 @@ from harness.model.artifacts import Untested
 from harness.model.finding import Finding, Status
 from harness.model.waiver import Waiver
 from harness.sdk.check import Check
+from harness.store.migrations.waivers import waivers
 from tests.release import stored
 from tests.support.cli import findings_of, rackcheck, results_of
-from tests.support.programs import require
 from tests.support.sites import Signers, write_small_site
 
 FAULTS = ("nvlink-down:r02-t03/gpu2/link11", "nic-slow:r02-t02/nic1", "rack-slow:r01:0.2")
@@ -86,9 +85,7 @@ def test_scrambled_messages_give_the_same_statuses_causes_and_next_steps(tmp_pat
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    members = ["--wildcards", "*hall/runs/waived", "*allowed_signers"]
-    subprocess.run([require("tar"), "-xf", stored.ARCHIVE, "--no-same-owner", "-C", folder, *members], check=True)
+    folder = stored.FIRST.unpack(tmp_path_factory.mktemp("release"), "hall/runs/waived", "allowed_signers")
     return folder / "hall/runs/waived", "--allowed-signers", folder / "allowed_signers"
 
 
@@ -158,7 +155,7 @@ OTHERS = [
 
 @pytest.mark.parametrize("words", OLD_WAIVERS)
 def test_a_waiver_of_the_first_release_covers_its_finding_and_no_other(words):
-    waiver = Waiver("r01", None, "a", "b", date.max, datetime.now(UTC), (("a.check", "r01", words),))
+    [waiver] = waivers([Waiver("r01", None, "a", "b", date.max, datetime.now(UTC), (("a.check", "r01", words),))])
     assert {each for each in (*OLD_WAIVERS.values(), *OTHERS) if waiver.excuses(each)} == {OLD_WAIVERS[words]}
     assert not waiver.excuses(replace(OLD_WAIVERS[words], where="r02"))
 
@@ -167,5 +164,5 @@ def test_a_waiver_of_the_first_release_covers_its_finding_and_no_other(words):
     ("words", "covered"), [("its NVLink domain is 306a84ea-84c2.32766", True), ("it runs at 200G", False)]
 )
 def test_a_finding_with_no_value_is_not_covered_by_the_waiver_of_a_figure(words, covered):
-    waiver = Waiver("r01", None, "a", "b", date.max, datetime.now(UTC), (("a.check", "r01", words),))
+    [waiver] = waivers([Waiver("r01", None, "a", "b", date.max, datetime.now(UTC), (("a.check", "r01", words),))])
     assert waiver.excuses(failure(cause="wrong-domain")) is covered

@@ -6,7 +6,8 @@ import pytest
 
 from harness.engine.planner import Options, make_plan
 from harness.model.errors import InputError
-from harness.store.settings import GENERATIONS, criteria_text, load_criteria, load_site, shipped_criteria
+from harness.store.criteria_file import GENERATIONS, criteria_text, load_criteria, shipped_criteria
+from harness.store.settings import load_site
 from tests.support.cli import FIXTURES, rackcheck
 from tests.support.simulation import START
 from tests.support.sites import write_site, write_small_site
@@ -49,7 +50,7 @@ def test_a_site_file_as_people_type_it(tmp_path, text):
         (SITE.replace('"r01"', '"../r01"'), "racks[1].name: '../r01' is not a name"),
         (SITE + '[[racks]]\nname = "r02"\nnodes = "r01-t18"', "r01-t18 is named twice"),
         ('shape = "nvl73"\n' + SITE, "did you mean 'nvl72'?"),
-        ("format = 2\n" + SITE, "upgrade"),
+        ("format = 3\n" + SITE, "upgrade"),
         (SITE + '[skip]\nsoak = " "', "skip.soak"),
         (SITE + '[env]\n"A B" = "1"', "env.A B"),
         (SITE + '[fabric]\nnics = [{pci = "0000:03:00.0", gpu = 0}]', "fabric.nics: give each"),
@@ -70,7 +71,7 @@ def test_a_bad_site_file_names_the_file_the_key_and_the_mend(tmp_path, text, sai
         (FLOOR, "extends: name the generation"),
         ('extends = "gb300"\n' + FLOOR, "needs its own `source` and `basis`"),
         ('extends = "gb300"\n' + FLOOR.replace("all-", "all_"), "did you mean 'scale-up.all-reduce'?"),
-        ('extends = "gb300"\n' + FLOOR + 'unit = "Gb/s"', "unit: use 'GB/s'"),
+        ('extends = "gb300"\n' + FLOOR + 'unit = "W"', "unit: use 'GB/s'"),
         ('extends = "gb300"\n' + FLOOR.replace("900", "nan") + 'source = "x"\nbasis = "derived"', "finite"),
     ],
 )

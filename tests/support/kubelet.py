@@ -39,6 +39,8 @@ class Container:
         for mount in own["volumeMounts"]:
             path, of_host = quote(mount["mountPath"]), volumes[mount["name"]].get("hostPath")
             steps.append(f"ln -s {quote(of_host['path'])} {path}" if of_host else f"mkdir -p {path}")
+            if volumes[mount["name"]].get("emptyDir") == {"medium": "Memory"}:
+                steps.append(f"mount -t tmpfs pod {path}")
         command = [word.replace("$$", "$") for word in own["command"]]
         self.probe = own["startupProbe"]["exec"]["command"]
         argv = ["unshare", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]

@@ -2,7 +2,7 @@
 
 import tempfile
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cache
 from pathlib import Path
 from threading import Event
@@ -14,6 +14,7 @@ from harness.engine.planner import Options, make_plan
 from harness.engine.runner import run_campaign
 from harness.model.site import Site
 from harness.model.step import Visit
+from harness.model.waiver import Waiver, WaiverKey, cover_of
 from harness.sdk.evidence import Evidence
 from harness.sim.sites import simulated_site
 from harness.store.criteria_file import load_criteria
@@ -102,3 +103,10 @@ def small_plan(count, *faults, traits=(), only=(), checks=None, now=START, simul
 
 def small_run(count, *faults, **keys):
     return judge(collect(small_plan(count, *faults, **keys)))
+
+
+def waiver_of(part, results):
+    """A waiver of every failure in these results."""
+    failed = [finding for finding in results.findings if finding.status == "fail"]
+    covers, keys = tuple(map(cover_of, failed)), tuple(map(WaiverKey.of, failed))
+    return Waiver(part, None, "agreed", "the customer", date(2099, 1, 1), START, covers, keys)

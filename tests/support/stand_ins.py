@@ -39,7 +39,7 @@ class StandIns(socketserver.ThreadingTCPServer):
         self.changed, self.answer = threading.Condition(), answer
         self.written = {}
         self.bin.mkdir(parents=True, exist_ok=True)
-        for name in PROGRAMS.keys() - {"sinfo", "scontrol"}:
+        for name in PROGRAMS.keys() - {"sinfo", "scontrol", "sleep"}:
             _executable(self.bin / name, _PROGRAM.format(bash=require("bash"), port=self.server_address[1]))
         exports = "".join(f"echo export {name}={value}\n" for name, value in self.env_of("$SLURMD_NODENAME").items())
         _executable(self.task_prolog, f"#!/bin/sh\n{exports}")

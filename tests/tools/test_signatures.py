@@ -129,7 +129,7 @@ class Scripted:
     def __init__(self, stderr=""):
         self.stderr, self.lines = stderr, []
 
-    def run(self, argv, limit_s, stop):
+    def run(self, argv, limit_s, stop, private=None):
         self.lines.append(" ".join(argv))
         if argv[0] == "srun":
             return Output(Exit(ExitReason.EXITED, 137), "", self.stderr)

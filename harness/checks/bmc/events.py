@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from harness.checks.bmc.health import SEVERITIES
 from harness.checks.bmc.readings import (
-    EDITION,
     STATE,
     TRAYS,
     read_bmcs,
@@ -14,6 +13,7 @@ from harness.checks.bmc.readings import (
     visit_label,
 )
 from harness.checks.bmc.watch import new_faults
+from harness.checks.common import leak_sensors
 from harness.checks.common.after_load import needs_after
 from harness.model import hosts
 from harness.model.artifacts import Untested
@@ -23,6 +23,7 @@ from harness.model.plan import Domain
 from harness.sdk.check import ACCEPTANCE, EVERY, WITH_SLURM, Check, CheckOutput, Stage, domain_check
 from harness.sdk.context import Context
 from harness.sdk.limits import passed
+from harness.sdk.readings import Readings
 from harness.tools.redfish import Bmc, Event
 
 _PROFILES = {Phase.COMPUTE: EVERY, Phase.SCALE_UP: EVERY, Phase.SCALE_OUT: WITH_SLURM, Phase.SOAK: ACCEPTANCE}
@@ -40,7 +41,7 @@ def _quoted(events: Sequence[Event]) -> str:
     return said + f" (and {len(events) - _SHOWN} earlier)" * (len(events) > _SHOWN)
 
 
-@domain_check("preflight.bmc-power", "unreachable", optional=True, edition=EDITION, order=60)
+@domain_check("preflight.bmc-power", "unreachable", optional=True, order=60)
 def down_trays(run: Context, domain: Domain) -> CheckOutput:
     """For a tray whose host does not answer, its BMC gives the power state and the last events."""
     down = {host_of(each.where) for each in run.found(domain) if each.cause == "unreachable"}
@@ -91,6 +92,18 @@ def _judge_logs(host: str, bmc: Bmc, before: dict[str, tuple[Event, ...]] | None
             yield Finding(Status.ERROR, host, message, cause="not-measured", metric=log)
 
 
+def _while_watched(run: Context, domain: Domain, label: str) -> CheckOutput:
+    """Keeps the next phase from loading trays whose leak detectors have fallen silent. Only their BMCs read those."""
+    attempts = run.evidence.attempts(f"{domain.name}/{STATE.name}{label}")
+    if not attempts or run.check.phase is Phase.SOAK or domain.name in run.unwatched:
+        return
+    first = leak_sensors.sensors_in(run, domain, Readings(), read_bmcs(run, STATE, domain, label, [Role.TRAY]))
+    sensors = leak_sensors.asked_again(run, domain, label, first, attempts[-1])
+    yield from (leak for leak in sensors.leaks if leak not in first.leaks)
+    if not run.evidence.was_loaded_after(domain.trays, attempts[-1]) or leak_sensors.takes_the_risk(run):
+        yield from leak_sensors.unwatched(run, domain, sensors.unread)
+
+
 def _events_check(phase: Phase) -> Check:
     def judge(run: Context, domain: Domain) -> CheckOutput:
         if (label := _after_label(run, domain, phase)) is None or run.plan.scope.imported:
@@ -102,6 +115,7 @@ def _events_check(phase: Phase) -> Check:
             faults = list(new_faults(run, domain, host, bmc))
             faults += _judge_logs(host, bmc, before.get(host)) if role_of(run.plan, host) in TRAYS else ()
             yield from faults or [passed(host)] * bool(bmc.logs or bmc.supplies)
+        yield from _while_watched(run, domain, label)
         if silent := [host for host, bmc in readings.values.items() if not bmc.logs and host in run.plan.site.rack_of]:
             yield Untested(f"the event logs of {hosts.fold(silent)}", "the BMC shows none", domain.racks)
 
@@ -112,7 +126,6 @@ def _events_check(phase: Phase) -> Check:
         needs=needs_after(phase),
         profiles=_PROFILES[phase],
         optional=True,
-        edition=EDITION,
         stage=Stage.WATCH,
         about=f"After the {phase} load, no BMC has a new critical event, a leak, or a newly failed power supply.",
     )(judge)

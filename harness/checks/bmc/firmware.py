@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from harness.checks.bmc.readings import EDITION, INVENTORY, not_served, read_bmcs, some, unanswered, untested
+from harness.checks.bmc.readings import INVENTORY, not_served, read_bmcs, some, unanswered, untested
 from harness.checks.inventory.versions import agree
 from harness.model.bmc import Role
 from harness.model.finding import Finding, Status
@@ -22,7 +22,6 @@ _ALIKE = re.compile(r"(\w*FW_(?:GPU|CPU|NVSwitch))_\d+")
     "version-skew",
     passes="trays and switch trays have the same firmware in every component",
     optional=True,
-    edition=EDITION,
     order=60,
 )
 def firmware(run: Context, domain: Domain) -> CheckOutput:

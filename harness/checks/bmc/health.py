@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.checks.bmc.readings import (
-    EDITION,
     INVENTORY,
     TRAYS,
     not_served,
@@ -60,7 +59,6 @@ def _judge_parts(host: str, bmc: Bmc) -> Iterator[Finding]:
     "bmc-health",
     passes="trays and switch trays have no part that reports a fault",
     optional=True,
-    edition=EDITION,
     order=60,
 )
 def health(run: Context, domain: Domain) -> CheckOutput:
@@ -105,7 +103,6 @@ def _is_measured(bmc: Bmc, sensor: Sensor) -> bool:
     "bmc-sensor",
     passes="trays and switch trays have every sensor within its thresholds",
     optional=True,
-    edition=EDITION,
     order=60,
 )
 def sensors(run: Context, domain: Domain) -> CheckOutput:

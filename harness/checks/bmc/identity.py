@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from harness.checks.bmc.readings import EDITION, INVENTORY, TRAYS, read_bmcs, role_of, unanswered
+from harness.checks.bmc.readings import INVENTORY, TRAYS, read_bmcs, role_of, unanswered
 from harness.checks.inventory.gpu_state import gpus_of
 from harness.checks.nvlink.switches import show
 from harness.model import hosts
@@ -86,7 +86,6 @@ def _assets(role: Role, host: str, bmc: Bmc) -> Iterator[Asset]:
     "wrong-bmc",
     passes="BMCs belong to the trays that the site file says",
     optional=True,
-    edition=EDITION,
     order=60,
 )
 def identity(run: Context, domain: Domain) -> CheckOutput:
@@ -118,7 +117,6 @@ def identity(run: Context, domain: Domain) -> CheckOutput:
     "cartridge",
     passes="trays have a slot of their own, and agree on the cartridges' serials",
     optional=True,
-    edition=EDITION,
     limits={"bmc.cartridges": None},
     order=60,
 )

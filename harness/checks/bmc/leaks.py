@@ -1,9 +1,10 @@
 """The leak detectors of trays and switch trays. `Context.need` starts no load on a domain that has reported a leak."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from harness.checks.bmc.readings import (
-    EDITION,
+    LEAK_CHECK,
     STATE,
     TRAYS,
     hosts_with_bmc,
@@ -60,11 +61,10 @@ def judge_detectors(run: Context, host: str, bmc: Bmc) -> Iterator[Finding]:
 
 
 @site_check(
-    "preflight.bmc-leak",
+    LEAK_CHECK,
     LEAK,
     passes="trays and switch trays have every leak detector dry",
     optional=True,
-    edition=EDITION,
     limits=dict.fromkeys(_DETECTORS_DUE.values()),
     order=11,
 )
@@ -85,14 +85,19 @@ def bmc_leak(run: Context) -> CheckOutput:
         )
         yield from leaks
         if domain in run.plan.partners:
-            if silent := [gap.where for gap in readings.gaps]:
-                yield Untested("a partner's leak detectors", f"{hosts.fold(silent)} could not be asked", domain.racks)
             continue
-        yield from readings.gaps
+        yield from (_unless_risked(run, gap) for gap in readings.gaps)
         for host, bmc in readings.values.items():
-            faults = [finding for finding in judge_detectors(run, host, bmc) if finding not in leaks]
+            faults = [_unless_risked(run, each) for each in judge_detectors(run, host, bmc) if each not in leaks]
             yield from faults or ([] if any(leak.where == host for leak in leaks) else [passed(host)])
         yield from _unlisted(run, domain)
+
+
+def _unless_risked(run: Context, finding: Finding) -> Finding:
+    """This check cannot be skipped, so it only warns of unreadable detectors where the site takes that risk."""
+    if finding.status is Status.ERROR and run.plan.site.risks.unwatched_leaks:
+        return replace(finding, status=Status.WARN)
+    return finding
 
 
 def _unlisted(run: Context, domain: Domain) -> Iterator[Untested]:
@@ -108,7 +113,6 @@ def _unlisted(run: Context, domain: Domain) -> Iterator[Untested]:
     "leak-policy",
     passes="trays switch themselves off on a leak",
     optional=True,
-    edition=EDITION,
 )
 def shut_off(run: Context, domain: Domain) -> CheckOutput:
     """Each tray's leak policy is reported. One that leaves the tray on warns, since a site may react centrally."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median
 
 from harness.checks.bmc.health import SEVERITIES
-from harness.checks.bmc.readings import EDITION, INVENTORY, read_bmcs, unanswered
+from harness.checks.bmc.readings import INVENTORY, read_bmcs, unanswered
 from harness.model import hosts
 from harness.model.artifacts import Untested
 from harness.model.bmc import Role
@@ -75,7 +75,6 @@ def judge_shelf(run: Context, shelf: str, bmc: Bmc) -> Iterator[Finding]:
     "power-supply",
     passes="power shelves have all their supplies working",
     optional=True,
-    edition=EDITION,
     limits=dict.fromkeys((_COUNT, _SHARE, _LEAST_LOAD)),
     order=60,
 )

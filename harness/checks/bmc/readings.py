@@ -17,7 +17,8 @@ from harness.tools import redfish
 from harness.tools.redfish import Bmc
 from harness.tools.redfish_resources import name_of
 
-EDITION = 2
+LEAK_CHECK = "preflight.bmc-leak"
+"""It takes the first reading, and cannot be skipped. A stored run that lacks it has read no BMC."""
 IMPORTED = "redfish"
 """The name of the step that holds a domain's imported maps. It stands in for every reading."""
 TRAYS = (Role.TRAY, Role.SWITCH)
@@ -41,7 +42,7 @@ def role_of(plan: Plan, host: str) -> Role:
 
 def hosts_with_bmc(run: Context, domain: Domain) -> tuple[str, ...]:
     """The domain's trays, switch trays and power shelves whose BMC the site lists, or whose map was imported."""
-    if run.plan.criteria.edition < EDITION:
+    if LEAK_CHECK not in run.plan.scope.checks:
         return ()
     listed = (host for rack in run.plan.site.racks if rack.name in domain.racks for host in rack.controllers)
     imported = (host for record in run.evidence.attempts(f"{domain.name}/{IMPORTED}") for host in record.step.hosts)

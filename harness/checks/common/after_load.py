@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from harness.checks.common import counters
 from harness.checks.common.probes import IDENTITY, KERNEL_LOG
 from harness.checks.inventory.kernel_events import judge_logs, logged_between, read_logs
-from harness.model.finding import Finding, Phase, Status, first_edition, is_within
+from harness.model.finding import Finding, Phase, Status, is_within
 from harness.model.place import Place
 from harness.model.plan import Domain
 from harness.model.waiver import worst_covered
 from harness.sdk.check import ACCEPTANCE, EVERY, WITH_SLURM, Check, CheckOutput, Needs, Stage, domain_check
 from harness.sdk.context import Context
-from harness.sdk.readings import read
+from harness.sdk.readings import Probe, read
 
 SOAK_START = "-before-soak"
 KERNEL = "kernel"
@@ -118,7 +119,7 @@ def unless_known(run: Context, domain: Domain, finding: Finding) -> Finding:
 def _over(run: Context, domain: Domain, labels: Iterable[tuple[str, str]], judge: Between) -> CheckOutput:
     """Judges each interval.
 
-    In a watched soak, a fault that goes on is reported once: at its worst, with its first time.
+    In a soak, a fault that goes on is reported once: at its worst, with its first time.
     """
     watched = run.watched.get(domain.name) if run.check.phase is Phase.SOAK else None
     if watched is None:
@@ -168,6 +169,22 @@ def logged_in(run: Context, domain: Domain, *labels: str) -> CheckOutput:
     yield from judge_logs(run, domain, replace(after, values=new), Status.FAIL, "during the run")
 
 
+def _rests_on_the_first_reading(labels: list[tuple[str, str]]) -> bool:
+    """Whether a load is judged against the run's first reading. The soak takes one of its own when it starts."""
+    return any(before == "" and after != SOAK_START for before, after in labels)
+
+
+def _read_too_late(run: Context, domain: Domain, probe: Probe[Any]) -> Iterator[Finding]:
+    """An error for each tray that was first read after this phase had loaded it. That reading can show no change."""
+    phase = run.check.phase
+    for record in run.evidence.attempts(f"{domain.name}/{probe.name}"):
+        for tray in record.step.hosts:
+            loaded = run.evidence.first_loaded.get((tray, phase))
+            if loaded and loaded < (record.visit, record.started) and not run.is_retried(record, [tray]):
+                message = f"{probe.name} was first read after the {phase} load, so what that load did cannot be told"
+                yield Finding(Status.ERROR, tray, message, cause="not-measured", metric=probe.name)
+
+
 def _unloaded(run: Context, domain: Domain, phase: Phase) -> list[Finding]:
     if run.loads.get((domain.name, phase)):
         return []
@@ -181,7 +198,9 @@ def _growth_check(phase: Phase) -> Check:
         yield from _unloaded(run, domain, phase)
         for each in counters_after(run, phase):
             phases = [other for other, watched in _COUNTERS.items() if each in watched]
-            labels = intervals(run, domain, phase, phases, "error-growth", each.name)
+            labels = list(intervals(run, domain, phase, phases, "error-growth", each.name))
+            if _rests_on_the_first_reading(labels):
+                yield from _read_too_late(run, domain, each.probe)
             yield from _over(run, domain, labels, partial(growth_between, each))
 
     def first_readings(run: Context, domain: Domain) -> list[counters.Snapshot]:
@@ -203,7 +222,10 @@ def _growth_check(phase: Phase) -> Check:
 def _xid_check(phase: Phase) -> Check:
     def judge(run: Context, domain: Domain) -> CheckOutput:
         yield from _unloaded(run, domain, phase)
-        yield from _over(run, domain, intervals(run, domain, phase, list(_WITH_XIDS), "xids", KERNEL), logged_in)
+        labels = list(intervals(run, domain, phase, list(_WITH_XIDS), "xids", KERNEL))
+        if _rests_on_the_first_reading(labels):
+            yield from _read_too_late(run, domain, KERNEL_LOG)
+        yield from _over(run, domain, labels, logged_in)
 
     return domain_check(
         f"{phase}.xids",
@@ -211,7 +233,6 @@ def _xid_check(phase: Phase) -> Check:
         passes="readings show no new Xid or other hardware error on a tray",
         needs=needs_after(phase),
         profiles=_PROFILES.get(phase, WITH_SLURM),
-        edition=first_edition(phase),
         stage=Stage.WATCH,
         first_readings=lambda run, domain: [read(run, probe, domain) for probe in (KERNEL_LOG, IDENTITY)],
         about=f"No tray logged a fatal Xid or hardware error, or rebooted, during the {phase} load.",

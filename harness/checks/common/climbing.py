@@ -64,7 +64,7 @@ def _counts(snapshot: counters.Snapshot) -> Values:
     return {key: count for own in snapshot.counts.values() for key, count in own.items()}
 
 
-@domain_check("nvlink.error-trend", "errors-climbing", passes=_PASSES, profiles=NIGHTLY, optional=True, edition=2)
+@domain_check("nvlink.error-trend", "errors-climbing", passes=_PASSES, profiles=NIGHTLY, optional=True)
 def nvlink_trend(run: Context, domain: Domain) -> CheckOutput:
     """Warns of an NVLink whose error counts or bit error rates have risen in several nightly runs in a row."""
     snapshot = counters.NVLINK.snapshot(run, domain, "")
@@ -76,7 +76,7 @@ def nvlink_trend(run: Context, domain: Domain) -> CheckOutput:
     return _judge(run, "nvlink", snapshot.counts, _counts(snapshot), rates)
 
 
-@domain_check("links.error-trend", "errors-climbing", passes=_PASSES, profiles=NIGHTLY, optional=True, edition=2)
+@domain_check("links.error-trend", "errors-climbing", passes=_PASSES, profiles=NIGHTLY, optional=True)
 def port_trend(run: Context, domain: Domain) -> CheckOutput:
     """Warns of a port whose error counts or bit error rates have risen in several nightly runs in a row."""
     snapshot = counters.NIC.snapshot(run, domain, "")

@@ -1,6 +1,5 @@
 """Launches a collective, several times if need be, and turns what it printed into a proven figure or a fault."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean, median
@@ -13,6 +12,7 @@ from harness.model.artifacts import Measurement
 from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Status, host_of
 from harness.model.step import JOB, Command, ExitReason, Record, StepKind
+from harness.model.variables import settings_label
 from harness.networks import network_of
 from harness.sdk.context import Context
 from harness.sdk.evidence import Parsed
@@ -328,7 +328,5 @@ def figures(run: Context, name: str, series: Series, where: str, limit: Limit | 
 
 def setup_of(run: Context, trays: tuple[str, ...], rest: str = "") -> str:
     site = run.plan.site
-    # Paths say where the software is, not how it is set, and a value may be a secret.
-    settings = sorted(item for item in site.env.items() if not item[0].endswith("PATH"))
-    digest = f"settings {hashlib.sha256(repr(settings).encode()).hexdigest()[:8]}" if settings else ""
-    return ", ".join(filter(None, (f"{site.generation} {site.shape}", f"trays {len(trays)}", rest, digest)))
+    settings = settings_label(site.tuning)
+    return ", ".join(filter(None, (f"{site.generation} {site.shape}", f"trays {len(trays)}", rest, settings)))

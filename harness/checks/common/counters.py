@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from harness.checks.common.probes import IDENTITY, LINK_ERRORS, LINK_STATUS, NICS, rail_functions
+from harness.checks.common.probes import GPU_QUERY, IDENTITY, LINK_ERRORS, LINK_STATUS, NICS, rail_functions
 from harness.checks.inventory.gpu_state import gpus_of, read_gpus
 from harness.checks.links.ber import judge_ber, ports_of
 from harness.model.artifacts import Counts
@@ -12,7 +13,7 @@ from harness.model.plan import Domain
 from harness.sdk.check import CheckOutput
 from harness.sdk.context import Context
 from harness.sdk.limits import at_most, passed
-from harness.sdk.readings import read
+from harness.sdk.readings import Probe, read
 from harness.tools.nvlink import LinkErrors
 
 
@@ -30,6 +31,7 @@ class Counters:
     name: str
     limit: str
     cause: str
+    probe: Probe[Any]
     read: Callable[[Context, Domain, str], Snapshot]
 
     def snapshot(self, run: Context, domain: Domain, label: str) -> Snapshot:
@@ -120,9 +122,9 @@ def _memory(run: Context, domain: Domain, label: str) -> Snapshot:
     return snapshot
 
 
-NVLINK = Counters("nvlink", "nvlink.errors", "nvlink-errors", _nvlink)
-NIC = Counters("nic", "links.errors", "nic-ber", _nic)
-MEMORY = Counters("memory", "inventory.ecc", "ecc", _memory)
+NVLINK = Counters("nvlink", "nvlink.errors", "nvlink-errors", LINK_ERRORS, _nvlink)
+NIC = Counters("nic", "links.errors", "nic-ber", NICS, _nic)
+MEMORY = Counters("memory", "inventory.ecc", "ecc", GPU_QUERY, _memory)
 
 
 def _judge(run: Context, counters: Counters, counts: dict[tuple[str, str], int], when: str) -> Iterator[Finding]:

@@ -24,7 +24,6 @@ def _check(phase: Phase, status: Status, about: str) -> Check:
         limits={_LIMIT: None},
         stage=Stage.COMPARE,
         order=56,
-        edition=2,
         about=about,
     )
     def check(run: Context) -> CheckOutput:

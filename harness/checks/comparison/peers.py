@@ -12,7 +12,6 @@ from harness.checks.scale_up import collectives
 from harness.model.artifacts import Measurement, Untested
 from harness.model.finding import Finding, Phase, Status
 from harness.model.place import Place
-from harness.model.results import FIRST_RELEASE
 from harness.sdk.check import EVERY, WITH_SLURM, Check, CheckOutput, Needs, Stage, site_check
 from harness.sdk.context import Context
 from harness.sdk.statistics import noise_of, percent_below, threshold
@@ -119,12 +118,9 @@ def _has_turned_slow(
     limit_percent: float | None,
     noise: float,
 ) -> bool:
-    """Whether a peer's fresh figure is behind both its first and the others' fresh ones.
-
-    Never in a run that release 0.1.0 made: that release did not check this, and its signed runs must still verify.
-    """
+    """Whether a peer's fresh figure is behind both its first and the others' fresh ones."""
     others = [samples for other, samples in measured.items() if _are_apart(peer, other)]
-    if peer not in measured or not others or run.plan.scope.version == FIRST_RELEASE:
+    if peer not in measured or not others:
         return False
     level, samples = min(peer.value, median_high(map(fmean, others))), measured[peer]
     edge = threshold(run.plan.criteria, limit_percent, noise, len(samples), sum(map(len, others)))

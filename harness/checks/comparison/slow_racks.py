@@ -3,7 +3,6 @@
 from harness.model.artifacts import Measurement
 from harness.model.finding import Phase, Status
 from harness.model.place import Place
-from harness.model.results import FIRST_RELEASE
 from harness.sdk.context import Context
 
 STILL_IN_DOUBT = "it was slower than its peers; retest it beside two racks with the same software and settings"
@@ -19,6 +18,6 @@ def can_be_peer(run: Context, figure: Measurement, other: Measurement, is_stored
 
 
 def _is_impaired(run: Context, figure: Measurement) -> bool:
-    """Whether its rack has a fault, waived or not, that lowers such figures. Release 0.1.0 did not ask."""
+    """Whether its rack has a fault, waived or not, that lowers such figures."""
     found = (f for rack in figure.racks for f in run.findings[rack] if f.status in (Status.FAIL, Status.WAIVED))
-    return run.plan.scope.version != FIRST_RELEASE and any(f.phase in (Phase.NVLINK, run.check.phase) for f in found)
+    return any(f.phase in (Phase.NVLINK, run.check.phase) for f in found)

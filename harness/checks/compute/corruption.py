@@ -71,7 +71,7 @@ def vote(domain: Domain, results: ProbeResults) -> Iterator[Finding | Untested]:
     needs=Needs.TRAYS,
     profiles=probe.PROFILES,
     gate=gates.tray_load,
-    edition=2,
+    lacks=probe.lacks_pytorch,
 )
 def corruption(run: Context, domain: Domain) -> CheckOutput:
     """Hot GPUs repeat the same seeded BF16, FP8 and FP32 products, and all give the same bits. It needs PyTorch."""

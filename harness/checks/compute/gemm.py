@@ -48,7 +48,7 @@ def _check(figure: Figure, about: str, order: int) -> Check:
         gate=gates.tray_load,
         limits={figure.name: None, figure.peers_limit: None},
         order=order,
-        edition=2,
+        lacks=probe.lacks_pytorch,
         about=about,
     )
     def check(run: Context, domain: Domain) -> CheckOutput:

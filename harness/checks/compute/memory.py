@@ -6,7 +6,6 @@ from harness.checks.compute import figures
 from harness.checks.compute.figures import Figure, Launched
 from harness.checks.inventory.versions import driver_of
 from harness.checks.scale_up import nvbandwidth as copies
-from harness.model.artifacts import Untested
 from harness.model.criteria import RepairKind
 from harness.model.finding import Confidence, Finding, Status
 from harness.model.plan import Domain
@@ -15,6 +14,7 @@ from harness.sdk import gates
 from harness.sdk.cause import Cause
 from harness.sdk.check import CheckOutput, Needs, domain_check
 from harness.sdk.context import Context
+from harness.sdk.lacks import Lack
 from harness.tools import nvbandwidth
 
 SLOW_MEMORY = Cause(
@@ -41,7 +41,7 @@ def _launch(run: Context, domain: Domain, label: str) -> Launched:
     site, trays, launched = run.plan.site, loadable_trays(run, domain), Launched()
     argv, limit_s = nvbandwidth.argv(site, nvbandwidth.LOCAL_COPY), run.plan.criteria.method.collective_seconds
     record = run.need(
-        f"{domain.name}/local-copy-{label}", StepKind.LOAD, trays, Command(argv, limit_s, 10, site.env, True)
+        f"{domain.name}/local-copy-{label}", StepKind.LOAD, trays, Command(argv, limit_s, 10, site.tuning, True)
     )
     rates = run.assess(record, lambda: _rates_in(run, record)) if record else {}
     for tray in trays:
@@ -53,11 +53,14 @@ def _launch(run: Context, domain: Domain, label: str) -> Launched:
     return launched
 
 
-def _lacks_the_testcase(run: Context, domain: Domain) -> bool:
-    """Whether the testcases that preflight listed are those of an nvbandwidth from before the local copy."""
+def _old_nvbandwidth(run: Context, domain: Domain) -> list[Lack]:
+    """What the domain lacks if the testcases that preflight listed are from before nvbandwidth's local copy."""
     records = run.evidence.attempts(f"{domain.name}/testcases")
     lists = [each.value for record in records for each in run.evidence.parsed(record, nvbandwidth.parse_list).values()]
-    return any(listed.names and nvbandwidth.LOCAL_COPY not in listed.names for listed in lists)
+    if all(not listed.names or nvbandwidth.LOCAL_COPY in listed.names for listed in lists):
+        return []
+    reason = f"this nvbandwidth has no {nvbandwidth.LOCAL_COPY}"
+    return [Lack("the GPUs' memory bandwidth", reason, "upgrade it", (BANDWIDTH.name,), "old-nvbandwidth")]
 
 
 BANDWIDTH = Figure("compute.memory-bandwidth", "its local copy rate", "GB/s", "compute.gpu-peers", _launch)
@@ -72,11 +75,10 @@ BANDWIDTH = Figure("compute.memory-bandwidth", "its local copy rate", "GB/s", "c
     tools=[NVBANDWIDTH],
     limits={BANDWIDTH.name: None, BANDWIDTH.peers_limit: None},
     order=30,
-    edition=2,
+    lacks=_old_nvbandwidth,
 )
 def bandwidth(run: Context, domain: Domain) -> CheckOutput:
     """Each GPU copies within its own memory as fast as the rack's other GPUs, and clears a floor."""
-    if _lacks_the_testcase(run, domain):
-        reason = f"this nvbandwidth has no {nvbandwidth.LOCAL_COPY}; upgrade it"
-        return [Untested("the GPUs' memory bandwidth", reason, domain.racks)]
+    if lacks := _old_nvbandwidth(run, domain):
+        return lacks[0].reported(run.plan, domain)
     return figures.judge(run, domain, BANDWIDTH)

@@ -6,18 +6,23 @@ from harness.checks.common.loadable import loadable_trays
 from harness.checks.inventory.gpu_state import gpus_of
 from harness.model.artifacts import Untested
 from harness.model.finding import Finding, Status
-from harness.model.plan import Domain, Profile
+from harness.model.plan import Domain
+from harness.model.profile import Profile
 from harness.model.site import Tools
 from harness.model.step import Command, ExitReason, Record, StepKind
 from harness.sdk.check import EVERY
 from harness.sdk.context import Context
 from harness.sdk.evidence import Parsed
 from harness.sdk.failures import fault_of
+from harness.sdk.lacks import Lack
+from harness.sdk.readings import Probe, read
 from harness.tools import gemm, signatures
 from harness.tools.gemm import GpuResult, Probed
 
 PROFILES = EVERY - {Profile.QUICK}
 _NOT_FOUND = 127
+_NEEDING_PYTORCH = ("compute.gemm-*", "compute.corruption")
+_TRIAL = Probe("pytorch", lambda plan: gemm.trial_argv(plan.site), gemm.parse, in_container=True, slow=10)
 
 
 @dataclass
@@ -36,7 +41,7 @@ def step_id(domain: Domain, label: str) -> str:
 def launch(run: Context, domain: Domain, label: str) -> ProbeResults:
     site, criteria, trays = run.plan.site, run.plan.criteria, loadable_trays(run, domain)
     argv = gemm.argv(site, criteria.hardware.gpus_per_tray)
-    command = Command(argv, criteria.method.collective_seconds, gemm.TYPICAL_S, site.env, in_container=True)
+    command = Command(argv, criteria.method.collective_seconds, gemm.TYPICAL_S, site.tuning, in_container=True)
     record = run.need(step_id(domain, label), StepKind.LOAD, trays, command)
     return results_in(run, domain, record) if record else ProbeResults(gaps=[run.skipped(tray) for tray in trays])
 
@@ -51,20 +56,32 @@ def _lack(run: Context, parsed: Parsed[Probed]) -> str:
     return f"{run.plan.site.tools.python} was not found" if missing else parsed.value.unavailable
 
 
+def _no_pytorch(reason: str) -> Lack:
+    fix = "use a container with PyTorch, or set tools.python"
+    return Lack("the GEMM rates and silent data corruption", reason, fix, _NEEDING_PYTORCH, "no-pytorch")
+
+
+def lacks_pytorch(run: Context, domain: Domain) -> list[Lack]:
+    """Imports PyTorch on each tray, which takes seconds and loads nothing."""
+    read(run, _TRIAL, domain, hosts=run.held_in(domain))
+    records = run.evidence.attempts(f"{domain.name}/{_TRIAL.name}")
+    outputs = [parsed for record in records for parsed in run.evidence.parsed(record, gemm.parse).values()]
+    return [_no_pytorch(reason) for parsed in outputs if (reason := _lack(run, parsed))][:1]
+
+
 def _read(run: Context, domain: Domain, outputs: dict[str, Parsed[Probed]]) -> ProbeResults:
     results, hardware = ProbeResults(), run.plan.criteria.hardware
     lacks = {tray: lack for tray, parsed in outputs.items() if (lack := _lack(run, parsed))}
-    # A site that names its Python, or has PyTorch on some trays, means the probe to run on all of them.
-    optional = run.plan.site.tools.python == Tools().python and not any(each.value.gpus for each in outputs.values())
-    fix = "use a container with PyTorch, or set tools.python"
-    if lacks and optional:
-        reason = f"{next(iter(lacks.values()))}; {fix}"
-        results.gaps.append(Untested("the GEMM rates and silent data corruption", reason, domain.racks))
+    # A site that names its Python, or has PyTorch on some trays, means the probe to run on all of them in any profile.
+    is_expected = run.plan.site.tools.python != Tools().python or any(each.value.gpus for each in outputs.values())
+    if lacks and not is_expected:
+        results.gaps += _no_pytorch(next(iter(lacks.values()))).reported(run.plan, domain)
     for tray, parsed in outputs.items():
         if tray in lacks:
-            results.gaps += (
-                [] if optional else [Finding(Status.ERROR, tray, f"{lacks[tray]}; {fix}", cause="tool-missing")]
-            )
+            if is_expected:
+                results.gaps.append(
+                    Finding(Status.ERROR, tray, _no_pytorch(lacks[tray]).in_words, cause="tool-missing")
+                )
         elif fault := fault_of("the GEMM probe", parsed, tray):
             results.gaps.append(fault)
         else:

@@ -12,14 +12,14 @@ from harness.model.plan import Domain
 from harness.sdk.check import CheckOutput, Needs, Stage, site_check
 from harness.sdk.context import Context
 
-_FIGURES = {figure.name: figure for figure in (BANDWIDTH, BURST, BF16, FP8)}
-_LIMIT = "compute.rack-peers"
+FIGURES = {figure.name: figure for figure in (BANDWIDTH, BURST, BF16, FP8)}
+LIMIT = "compute.rack-peers"
 
 
 def _again(run: Context, domain: Domain, name: str) -> Iterator[Measurement | Finding]:
-    launches = [_FIGURES[name].launch(run, domain, label) for label in CONFIRMATIONS]
+    launches = [FIGURES[name].launch(run, domain, label) for label in CONFIRMATIONS]
     yield from (gap for each in launches for gap in each.gaps if isinstance(gap, Finding))
-    yield from rack_figure(run, domain, _FIGURES[name], launches)
+    yield from rack_figure(run, domain, FIGURES[name], launches)
 
 
 @site_check(
@@ -28,10 +28,9 @@ def _again(run: Context, domain: Domain, name: str) -> Iterator[Measurement | Fi
     passes="median figures are level with other racks' and with the rack's past",
     needs=Needs.TRAYS,
     optional=True,
-    limits={_LIMIT: None},
+    limits={LIMIT: None},
     stage=Stage.COMPARE,
-    edition=2,
 )
 def rack_peers(run: Context) -> CheckOutput:
     """No rack's median GPU is slower than other racks', or than its own baselines, confirmed by fresh measurements."""
-    return Comparison("compute", dict.fromkeys(_FIGURES, _LIMIT), _again).judge(run)
+    return Comparison("compute", dict.fromkeys(FIGURES, LIMIT), _again).judge(run)

@@ -21,7 +21,6 @@ _SECONDS = 300
     profiles=frozenset({Profile.BRINGUP}),
     gate=gates.tray_load,
     tools=[BURN],
-    edition=2,
     order=70,
 )
 def short_burn(run: Context, domain: Domain) -> CheckOutput:

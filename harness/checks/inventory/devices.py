@@ -13,6 +13,7 @@ from harness.model.plan import Domain
 from harness.sdk.cause import Cause
 from harness.sdk.check import CheckOutput, domain_check
 from harness.sdk.context import Context
+from harness.sdk.lacks import Lack
 from harness.sdk.limits import at_most, passed
 from harness.sdk.readings import Probe, read
 from harness.tools import nvme
@@ -21,6 +22,7 @@ from harness.tools.sections import Section
 
 _SMART_LOGS = Probe("drives", lambda plan: nvme.argv(plan.site), nvme.parse, on_host=True)
 _NOT_FOUND = 127
+_DRIVE_HEALTH = "inventory.drive-health"
 _ERROR_LIMITS = {"correctable": "inventory.pcie-errors", "nonfatal": "inventory.pcie-nonfatal"}
 
 BAD_DRIVE = Cause(
@@ -38,7 +40,7 @@ def _devices(run: Context, tray: str, own: Host) -> Iterator[tuple[str, str, str
     return ((where, what, pci, own.devices[pci]) for pci, (where, what) in named.items() if pci in own.devices)
 
 
-@domain_check("inventory.pcie", "pcie-link", passes="NICs and drives have a full, clean PCIe link", edition=2)
+@domain_check("inventory.pcie", "pcie-link", passes="NICs and drives have a full, clean PCIe link")
 def pcie(run: Context, domain: Domain) -> CheckOutput:
     """Each rail NIC's and drive's PCIe link is as fast as in the other trays, and has few errors."""
     trays = read(run, HOST, domain)
@@ -78,7 +80,7 @@ def _errors(run: Context, where: str, what: str, pci: str, device: PcieDevice) -
             yield replace(found, metric=f"{pci} {kind}")
 
 
-@domain_check("inventory.drives", BAD_DRIVE, passes="trays have as many live NVMe drives as the others", edition=2)
+@domain_check("inventory.drives", BAD_DRIVE, passes="trays have as many live NVMe drives as the others")
 def drives(run: Context, domain: Domain) -> CheckOutput:
     """Each tray has as many NVMe drives as the others, and the kernel can use them all."""
     trays = read(run, HOST, domain)
@@ -103,34 +105,45 @@ def _name(name: str, drive: Drive) -> str:
     return f"{name} (at {drive.pci}, serial {drive.serial})"
 
 
-@domain_check("inventory.drive-health", BAD_DRIVE, passes="drives report good health", optional=True, edition=2)
+def _unreadable_drives(run: Context, domain: Domain) -> list[Lack]:
+    logs, unread = read(run, _SMART_LOGS, domain).values, defaultdict(list)
+    for tray, output in logs.items():
+        for lack in dict.fromkeys(filter(None, map(_lack, output.sections.values()))):
+            unread[lack].append(tray)
+    lacks = []
+    for (reason, fix), trays in unread.items():
+        which = "" if len(trays) == len(logs) else f" in {hosts.fold(trays)}"
+        lacks.append(Lack(f"the health of the NVMe drives{which}", reason, fix, (_DRIVE_HEALTH,), "no-drive-log"))
+    return lacks
+
+
+def _lack(log: Section[nvme.Health | None]) -> tuple[str, str] | None:
+    """What the site lacks for reading a drive's log and how to get it, if that is why there is none."""
+    cause = log.failure.cause if log.failure else None
+    if log.value:
+        return None
+    if log.code == _NOT_FOUND or cause == "tool-missing":
+        return "nvme-cli is not installed", "install it, or set tools.nvme"
+    if cause == "needs-root":
+        return "nvme-cli needs root", "allow sudo -n for it, and set sudo = true"
+    return None
+
+
+@domain_check(_DRIVE_HEALTH, BAD_DRIVE, passes="drives report good health", optional=True, lacks=_unreadable_drives)
 def drive_health(run: Context, domain: Domain) -> CheckOutput:
     """No NVMe drive has a critical warning, media errors or much wear. It needs nvme-cli and root."""
     logs, trays = read(run, _SMART_LOGS, domain), read(run, HOST, domain)
     yield from (*logs.gaps, *trays.gaps)
-    unread = defaultdict(list)
     for tray in (tray for tray in logs.values if tray in trays.values):
         for name, drive in trays.values[tray].drives.items():
             log = logs.values[tray].sections.get(name)
             if log and log.value:
                 yield from _health(run, tray, _name(name, drive), drive, log.value)
-            elif log and (lack := _lack(log)):
-                unread[lack].append(tray)
-            else:
+            elif not (log and _lack(log)):
                 message = f"{_name(name, drive)} gave no health log: {log.last_words if log else 'it was not listed'}"
                 yield Finding(Status.ERROR, tray, message, metric=drive.pci)
-    for lack, own in unread.items():
-        which = "" if set(own) >= logs.values.keys() else f" in {hosts.fold(own)}"
-        yield Untested(f"the health of the NVMe drives{which}", lack, domain.racks)
-
-
-def _lack(log: Section[nvme.Health | None]) -> str | None:
-    """What the site lacks for reading a drive's log, if that is why there is none."""
-    if log.code == _NOT_FOUND or (log.failure and log.failure.cause == "tool-missing"):
-        return "nvme-cli is not installed"
-    if log.failure and log.failure.cause == "needs-root":
-        return "it needs nvme-cli run as root; allow sudo -n for it, and set sudo = true"
-    return None
+    for lack in _unreadable_drives(run, domain):
+        yield from lack.reported(run.plan, domain)
 
 
 def _health(run: Context, tray: str, name: str, drive: Drive, health: nvme.Health) -> list[Finding]:

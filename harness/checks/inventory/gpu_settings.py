@@ -61,7 +61,7 @@ def _under(status: Status, where: str, what: str, value: float, due: float, unit
     return Finding(status, where, message, value, due, unit, metric=what)
 
 
-@domain_check("inventory.power-limit", "power-cap", passes="GPUs have their full power limit", edition=2)
+@domain_check("inventory.power-limit", "power-cap", passes="GPUs have their full power limit")
 def power_limit(run: Context, domain: Domain) -> CheckOutput:
     """Each GPU and board may draw its default power, or what the site's `gpu_power_cap_watts` says."""
     yield from read(run, GPU_QUERY, domain).gaps
@@ -87,7 +87,7 @@ def power_limit(run: Context, domain: Domain) -> CheckOutput:
             yield _under(Status.FAIL, where, "board's power limit", watts, due, "W", whose)
 
 
-@domain_check("inventory.gpu-modes", WRONG_SETTING, passes="GPU modes are right: C2C on, MIG off, ECC on", edition=2)
+@domain_check("inventory.gpu-modes", WRONG_SETTING, passes="GPU modes are right: C2C on, MIG off, ECC on")
 def modes(run: Context, domain: Domain) -> CheckOutput:
     """The C2C link to the CPU is on, MIG is off, and ECC will still be on after a reset."""
     yield from read(run, GPU_QUERY, domain).gaps
@@ -105,7 +105,7 @@ def _setting(name: str) -> Callable[[Gpu], float | None]:
     return lambda gpu: getattr(gpu.settings, name)
 
 
-@domain_check("inventory.gpu-clocks", WRONG_SETTING, passes="GPUs may run at their full clocks", edition=2)
+@domain_check("inventory.gpu-clocks", WRONG_SETTING, passes="GPUs may run at their full clocks")
 def clocks(run: Context, domain: Domain) -> CheckOutput:
     """Each GPU's highest clocks are the rack's and the generation's, and its application clock is not lowered."""
     yield from read(run, GPU_QUERY, domain).gaps
@@ -124,7 +124,7 @@ def clocks(run: Context, domain: Domain) -> CheckOutput:
             yield _under(Status.WARN, where, "application clock", chosen, default, "MHz", "its default of")
 
 
-@domain_check("inventory.gpu-pcie", "pcie-link", passes="GPUs have their full PCIe link", edition=2)
+@domain_check("inventory.gpu-pcie", "pcie-link", passes="GPUs have their full PCIe link")
 def pcie(run: Context, domain: Domain) -> CheckOutput:
     """No GPU's PCIe link is narrower or slower than the rack's, or has had to resend much."""
     yield from read(run, GPU_QUERY, domain).gaps
@@ -145,7 +145,7 @@ def pcie(run: Context, domain: Domain) -> CheckOutput:
             yield at_most(own.pcie_replays or 0, run.plan.limit("inventory.pcie-errors"), where, "its replay count")
 
 
-@domain_check("inventory.memory-wear", WORN_MEMORY, passes="counts show no worn GPU memory", edition=2)
+@domain_check("inventory.memory-wear", WORN_MEMORY, passes="counts show no worn GPU memory")
 def memory_wear(run: Context, domain: Domain) -> CheckOutput:
     """Few correctable ECC errors, few rows remapped for them, and a spare row left in every bank."""
     yield from read(run, GPU_QUERY, domain).gaps
@@ -163,7 +163,7 @@ def memory_wear(run: Context, domain: Domain) -> CheckOutput:
             yield finding if finding.status is Status.PASS else replace(finding, metric=name)
 
 
-@domain_check("inventory.slowdowns", SLOWED_BEFORE, passes="GPUs count no slowdown of note", edition=2)
+@domain_check("inventory.slowdowns", SLOWED_BEFORE, passes="GPUs count no slowdown of note")
 def slowdowns(run: Context, domain: Domain) -> CheckOutput:
     """No GPU has been slowed for heat or by the power brake since its driver was loaded."""
     yield from read(run, GPU_QUERY, domain).gaps
@@ -177,7 +177,7 @@ def slowdowns(run: Context, domain: Domain) -> CheckOutput:
         yield max(findings, key=lambda finding: finding.status.severity, default=passed(where))
 
 
-@site_check("inventory.gpu-identity", SAME_IDENTITY, passes="GPUs have a UUID of their own", edition=2)
+@site_check("inventory.gpu-identity", SAME_IDENTITY, passes="GPUs have a UUID of their own")
 def identity(run: Context) -> CheckOutput:
     """No two GPUs have one UUID. Only the two GPUs of a board have one serial."""
     by_uuid, by_serial = defaultdict(list), defaultdict(list)

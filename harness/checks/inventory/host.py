@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from harness.checks.common.alike import given, usual
 from harness.checks.inventory.versions import agree
-from harness.model.artifacts import Untested
 from harness.model.criteria import RepairKind
 from harness.model.finding import Finding, Status
 from harness.model.plan import Domain
 from harness.sdk.cause import Cause
 from harness.sdk.check import CheckOutput, domain_check
 from harness.sdk.context import Context
+from harness.sdk.lacks import Lack
 from harness.sdk.limits import amount, at_least, at_most, passed
 from harness.sdk.readings import Probe, read
 from harness.tools import chrony, host
@@ -27,7 +27,7 @@ UNLIKE_HOST = Cause(
 CLOCK_OFF = Cause("Clock is off", "Give chronyd a time source that it can reach.", code="clock")
 
 
-@domain_check("inventory.host", UNLIKE_HOST, passes="counts of CPUs, NUMA nodes and memory are the rack's", edition=2)
+@domain_check("inventory.host", UNLIKE_HOST, passes="counts of CPUs, NUMA nodes and memory are the rack's")
 def resources(run: Context, domain: Domain) -> CheckOutput:
     """Each tray has the CPUs, NUMA nodes and memory that the others have, and that the generation has."""
     trays = read(run, HOST, domain)
@@ -51,7 +51,7 @@ def resources(run: Context, domain: Domain) -> CheckOutput:
                 yield at_least(value, run.plan.limit(floor), tray, what) if floor else passed(tray)
 
 
-@domain_check("inventory.host-software", "version-skew", passes="trays run the same kernel and OS", edition=2)
+@domain_check("inventory.host-software", "version-skew", passes="trays run the same kernel and OS")
 def software(run: Context, domain: Domain) -> CheckOutput:
     """Every tray runs the same kernel and the same release of its operating system."""
     trays = read(run, HOST, domain)
@@ -60,15 +60,22 @@ def software(run: Context, domain: Domain) -> CheckOutput:
     yield from agree({tray: {name: text for name, text in own.items() if text} for tray, own in named.items()}, {})
 
 
-@domain_check("inventory.clock", CLOCK_OFF, passes="trays keep time", edition=2)
+def _no_chrony(run: Context, domain: Domain) -> list[Lack]:
+    clocks = [next(iter(own.sections.values())) for own in read(run, _CLOCK, domain).values.values()]
+    if not clocks or any(own.value for own in clocks):
+        return []
+    reason, fix = f"chronyc gave no reading ({clocks[0].last_words})", "run chrony, or set tools.chronyc"
+    return [Lack("the trays' clocks", reason, fix, ("inventory.clock",), "no-chrony")]
+
+
+@domain_check("inventory.clock", CLOCK_OFF, passes="trays keep time", lacks=_no_chrony)
 def clock(run: Context, domain: Domain) -> CheckOutput:
     """Each tray's clock follows its time source, so that the trays' logs can be read side by side."""
     trays = read(run, _CLOCK, domain)
     yield from trays.gaps
     clocks = {tray: next(iter(own.sections.values())) for tray, own in trays.values.items()}
-    if clocks and not any(own.value for own in clocks.values()):
-        said = next(iter(clocks.values())).last_words
-        yield Untested("the trays' clocks", f"chronyc gave no reading: {said}", domain.racks)
+    if lacks := _no_chrony(run, domain):
+        yield from lacks[0].reported(run.plan, domain)
         return
     for tray, own in clocks.items():
         if own.value is None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from harness.checks.common.probes import KERNEL_LOG, rail_functions
@@ -16,7 +16,8 @@ from harness.sdk.context import Context
 from harness.sdk.limits import passed
 from harness.sdk.readings import read
 from harness.tools.kernel_errors import Fault, Harm, KernelError
-from harness.tools.kernel_log import KernelLog, Severity, Xid, prints_end, without_repeats_of
+from harness.tools.kernel_log import KernelLog, prints_end, without_repeats_of
+from harness.tools.xid import Severity, Xid
 
 T = TypeVar("T")
 _QUOTED = 300
@@ -29,8 +30,6 @@ class Logs:
     values: dict[str, KernelLog]
     gaps: list[Finding]
     cut: set[str] = field(default_factory=set)
-    legacy: set[str] = field(default_factory=set)
-    """The trays that release 0.1.0 read, with plain dmesg. Its rules judge them, so that its runs still verify."""
 
 
 def read_logs(run: Context, domain: Domain, label: str = "") -> Logs:
@@ -44,8 +43,6 @@ def read_logs(run: Context, domain: Domain, label: str = "") -> Logs:
                 continue
             answered.add(tray)
             marked = prints_end(record.step.command.argv)
-            if not marked and record.origin is None:
-                logs.legacy.add(tray)
             lacks_end = marked and tray in logs.values and not parsed.value.has_end
             if lacks_end or parsed.value.cut:
                 logs.values[tray] = parsed.value
@@ -126,12 +123,9 @@ def judge_logs(run: Context, domain: Domain, logs: Logs, fatal: Status, when: st
     fails_from = Harm.FATAL if fatal is Status.FAIL else Harm.LASTING
     unproven, xids = set(logs.cut), {}
     for tray, log in logs.values.items():
-        xids[tray] = [replace(xid, legacy=tray in logs.legacy) for xid in log.xids]
+        xids[tray] = list(log.xids)
         errors = without_repeats_of(log.xids, log.errors)
-        if errors and tray in logs.legacy:
-            reason = "its log holds some, which the release that collected it did not judge; run again"
-            yield Untested(f"kernel errors without an Xid on {tray}", reason, run.plan.racks_at(tray))
-        elif errors:
+        if errors:
             unproven.add(tray)
             yield from _judge_errors(run, domain, tray, errors, fails_from, when)
     findings = judge_xids(run, domain, xids, fatal, when)

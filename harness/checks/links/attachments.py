@@ -11,8 +11,10 @@ from harness.model.finding import Finding, Phase, Status
 from harness.model.plan import Domain
 from harness.model.site import FABRIC
 from harness.networks import network_of
-from harness.networks.interface import Attachment as Attachment
+from harness.networks.interface import Attachment
 from harness.sdk.context import Context
+from harness.sdk.lacks import Lack
+from harness.sdk.out_of_reach import CABLING
 from harness.sdk.readings import Probe, read
 from harness.tools import ibnetdiscover
 from harness.tools.ibnetdiscover import Topology
@@ -26,7 +28,7 @@ class Cabling:
     """By domain."""
     gaps: list[Finding] = field(default_factory=list)
     topology: Topology | None = None
-    unreadable: str | None = None
+    lack: Lack | None = None
     """What the site lacks for its cabling to be read."""
 
 
@@ -39,6 +41,11 @@ def cabling(run: Context) -> Cabling:
     return run.remember("cabling", gather, cite=run.check.phase is Phase.LINKS)
 
 
+def lacks_cabling(run: Context, domain: Domain) -> list[Lack]:
+    lack = cabling(run).lack
+    return [lack] if lack else []
+
+
 def _from_topology(run: Context) -> Cabling:
     nics = {tray: each for domain in run.plan.domains for tray, each in read(run, NICS, domain).values.items()}
     active = [(tray, port) for tray, own in nics.items() for _, _, port in rails(run, own) if port and port.up]
@@ -46,7 +53,9 @@ def _from_topology(run: Context) -> Cabling:
     earlier = run.evidence.attempts(TOPOLOGY_STEP)
     if active and not usable and not earlier:
         fix = ibnetdiscover.add_device_command(active[0][1].device)
-        return Cabling(unreadable=f"no tray has a subnet management device for ibnetdiscover; on {active[0][0]}: {fix}")
+        reason = "no tray has a subnet management device for ibnetdiscover"
+        what = "which leaf each rail is cabled to"
+        return Cabling(lack=Lack(what, reason, f"run on {active[0][0]}: {fix}", CABLING, "no-subnet-device"))
     tray, device = usable[0] if usable else (run.plan.domains[0].trays[0], "")
     probe = Probe(
         "ibnetdiscover", lambda plan: ibnetdiscover.argv(plan.site, device), ibnetdiscover.parse, slow=5, on_host=True

@@ -92,7 +92,7 @@ def ring_step(
     peers = {tray: addresses.get(peer, peer) for tray, peer in following.items()}
     extra = (*network_of(run.plan).perftest_args(run.plan), *profile.perftest_args)
     argv = perftest.ring_argv(run.plan.site, peers, gpus, extra, seconds)
-    command = Command(argv, 3 * run.plan.criteria.method.reading_seconds, seconds + 10, run.plan.site.env)
+    command = Command(argv, 3 * run.plan.criteria.method.reading_seconds, seconds + 10, run.plan.site.tuning)
     return run.need(f"{domain.name}/nic-bandwidth-{label}", StepKind.LOAD, trays, command)
 
 

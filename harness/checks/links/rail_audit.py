@@ -4,28 +4,28 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from harness.checks.links.attachments import Attachment, Cabling, cabling, natural
+from harness.checks.links.attachments import Cabling, cabling, lacks_cabling, natural
 from harness.model import hosts
-from harness.model.artifacts import Cable, FarEnd, Untested
+from harness.model.artifacts import Cable, FarEnd
 from harness.model.finding import Finding, Status, host_of
 from harness.model.plan import PlannedCable
+from harness.networks.interface import Attachment
 from harness.sdk.check import CheckOutput, site_check
 from harness.sdk.context import Context
 from harness.sdk.limits import commonest, passed
 
 
-@site_check("links.rails", "rail-crossed", passes="rails are on the expected leaf")
+@site_check("links.rails", "rail-crossed", passes="rails are on the expected leaf", lacks=lacks_cabling)
 def audit(run: Context) -> CheckOutput:
     """With a cabling plan, every cable is as planned. Without one, each tray follows its rack's pattern."""
     found = cabling(run)
     yield from found.gaps
     yield from (FarEnd(each.where, each.leaf, each.port) for own in found.attachments.values() for each in own)
-    if found.unreadable and run.plan.scope.cabling:
-        yield from (
-            Finding(Status.ERROR, each.name, found.unreadable, cause="rdma-missing") for each in run.plan.domains
-        )
-    elif found.unreadable:
-        yield Untested("which leaf each rail is cabled to", found.unreadable, run.plan.scope.racks)
+    if lack := found.lack:
+        for domain in run.plan.domains:
+            # A site that gives a cabling plan means its cables to be read in any profile.
+            expected = Finding(Status.ERROR, domain.name, lack.in_words, cause=lack.cause)
+            yield from [expected] if run.plan.scope.cabling else lack.reported(run.plan, domain)
     planned = {hosts.short(node) for cable in run.plan.scope.cabling for node in (cable.a_node, cable.z_node)}
     yield from _against_plan(run, found)
     for domain in run.plan.domains:

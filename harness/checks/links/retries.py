@@ -51,7 +51,6 @@ def _retries_check(phase: Phase) -> Check:
         needs=Needs.DOMAIN,
         profiles=WITH_SLURM,
         optional=True,
-        edition=2,
         stage=Stage.WATCH,
         order=60,
         first_readings=lambda run, domain: network_of(run.plan).retry_limits and read(run, NICS, domain),

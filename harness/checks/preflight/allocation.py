@@ -7,7 +7,7 @@ from datetime import timedelta
 from harness.checks.common.probes import IDENTITY
 from harness.model import hosts
 from harness.model.artifacts import Untested
-from harness.model.finding import Finding, Phase, Status, phases_in
+from harness.model.finding import Finding, Phase, Status
 from harness.model.plan import Domain
 from harness.model.site import FABRIC
 from harness.model.step import JOB, Command, StepKind
@@ -72,7 +72,7 @@ def nodes(run: Context) -> CheckOutput:
     job, in_service = run.evidence.visit.job, run.plan.policy.in_service
     for domain in (*run.plan.domains, *run.plan.partners):
         # On a later visit it may have nothing left to do. Whatever it has is reported as skipped.
-        carried = all(run.carries(domain, phase) for phase in phases_in(run.plan.criteria.edition))
+        carried = all(run.carries(domain, phase) for phase in Phase)
         spare = in_service or run.evidence.visit.number > 1 or carried
         racks = None if domain in run.plan.domains else ()
         for tray in domain.trays:

@@ -79,7 +79,7 @@ def testcases(run: Context, domain: Domain) -> CheckOutput:
     for cases in listed.values.values():
         missing = needed - cases.names
         if missing and run.plan.uses_slurm:
-            command = Command(nvbandwidth.list_argv(run.plan.site), _limit_s(run), 5, run.plan.site.env, True)
+            command = Command(nvbandwidth.list_argv(run.plan.site), _limit_s(run), 5, run.plan.site.tuning, True)
             if (
                 record := run.need(f"{domain.name}/testcases-two-tasks", StepKind.MPI, trays, command, tasks=2)
             ) is None:
@@ -137,7 +137,7 @@ def mpi(run: Context, domain: Domain) -> CheckOutput:
             )
 
 
-@domain_check("preflight.copy", "crash", profiles=WITH_SLURM, optional=True, edition=2, stage=Stage.AFTER_READINGS)
+@domain_check("preflight.copy", "crash", profiles=WITH_SLURM, optional=True, stage=Stage.AFTER_READINGS)
 def copy(run: Context, domain: Domain) -> CheckOutput:
     """nvbandwidth copies between two trays."""
     site, program = run.plan.site, run.plan.site.tools.nvbandwidth
@@ -147,7 +147,7 @@ def copy(run: Context, domain: Domain) -> CheckOutput:
     ):
         return
     argv = nvbandwidth.argv(site, nvbandwidth.BISECT, buffer_mib=_SMALL_BUFFER_MIB)
-    command, gpus = Command(argv, _limit_s(run), 10, site.env, True), run.plan.criteria.hardware.gpus_per_tray
+    command, gpus = Command(argv, _limit_s(run), 10, site.tuning, True), run.plan.criteria.hardware.gpus_per_tray
     if (record := run.need(f"{domain.name}/copy-trial", StepKind.MPI, trays, command, gpus)) is None:
         yield run.skipped(domain.name)
         return
@@ -158,9 +158,7 @@ def copy(run: Context, domain: Domain) -> CheckOutput:
         yield Finding(Status.PASS, domain.name, f"{program} copied between {hosts.fold(trays)}")
 
 
-@domain_check(
-    "preflight.rdma", "rdma-missing", profiles=WITH_SLURM, optional=True, edition=2, stage=Stage.AFTER_READINGS
-)
+@domain_check("preflight.rdma", "rdma-missing", profiles=WITH_SLURM, optional=True, stage=Stage.AFTER_READINGS)
 def rdma(run: Context, domain: Domain) -> CheckOutput:
     """ib_write_bw and NCCL send from GPU memory over the NICs of two trays. It shows a step's locked memory limit."""
     due = run.plan.scope.checks
@@ -215,7 +213,7 @@ def _rail_split(run: Context, domain: Domain) -> Iterator[Finding]:
         yield Finding(Status.PASS, domain.name, f"{what} used the NICs")
 
 
-@domain_check("preflight.burn", "burn-setup", profiles=ACCEPTANCE, optional=True, edition=2, stage=Stage.AFTER_READINGS)
+@domain_check("preflight.burn", "burn-setup", profiles=ACCEPTANCE, optional=True, stage=Stage.AFTER_READINGS)
 def brief_burn(run: Context, domain: Domain) -> CheckOutput:
     """The soak's burn runs for a few seconds."""
     site = run.plan.site
@@ -224,7 +222,7 @@ def brief_burn(run: Context, domain: Domain) -> CheckOutput:
         return
     # A site's own burn cannot be told to be brief, so it is stopped. To be still running then is to have started well.
     limit_s = 2 * burn.TRIAL_SECONDS if site.tools.burn else 4 * run.plan.criteria.method.reading_seconds
-    command = Command(burn.trial_argv(site), limit_s, 2 * burn.TRIAL_SECONDS, site.env)
+    command = Command(burn.trial_argv(site), limit_s, 2 * burn.TRIAL_SECONDS, site.tuning)
     if (record := run.need(f"{domain.name}/burn-trial", StepKind.LOAD, trays, command)) is None:
         yield run.skipped(domain.name)
         return

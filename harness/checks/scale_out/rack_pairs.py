@@ -333,13 +333,16 @@ def alltoall(run: Context) -> CheckOutput:
     optional=True,
     limits={"scale-out.mixed-all-gather": None},
     order=45,
-    edition=2,
 )
 def all_gather(run: Context) -> CheckOutput:
     """all_gather over two racks. Its path is `mixed`, but it has shown a dead rail that all_reduce hid."""
     domains = [domain for domain in (*run.plan.domains, *run.plan.partners) if run.holds(domain)]
-    if domains[1:] and (absent := not_installed(run, Collective.ALL_GATHER, domains)):
-        return [absent]
+    paired = domains if len(domains) > 1 else []
+    absent = [lack for domain in paired for lack in not_installed(Collective.ALL_GATHER, run, domain)]
+    if absent:
+        return [
+            item for domain in domains if domain in run.plan.domains for item in absent[0].reported(run.plan, domain)
+        ]
     if run.wanted and not run.dry_run:
         return [run.skipped(domain.name) for domain in run.loading(Phase.SCALE_OUT)]
     return _in_pairs(run, "scale-out.all-gather")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from harness.checks.common.collective import Series, figures, judge, repeat, repeats_of
 from harness.checks.common.localise import localise
@@ -22,7 +23,7 @@ TESTS = {
     "scale-up.all-reduce": Test(Collective.ALL_REDUCE, DataPath.SCALE_UP),
     "scale-up.alltoall": Test(Collective.ALLTOALL, DataPath.SCALE_UP),
 }
-"""Those of every edition, which the soak repeats."""
+"""Those that every site must have the programs for. The soak repeats them."""
 ALL_TESTS = TESTS | {
     "scale-up.all-gather": Test(Collective.ALL_GATHER, DataPath.SCALE_UP),
     "scale-up.reduce-scatter": Test(Collective.REDUCE_SCATTER, DataPath.SCALE_UP),
@@ -54,15 +55,15 @@ def _collective_check(name: str) -> Check:
     traits = (
         Traits(profiles=WITH_SLURM, order=40)
         if name in TESTS
-        else Traits(profiles=ACCEPTANCE, limits={name: None}, order=45, edition=2)
+        else Traits(profiles=ACCEPTANCE, limits={name: None}, order=45, lacks=partial(not_installed, test.collective))
     )
     traits |= Traits(needs=Needs.DOMAIN, gate=gates.scale_up, tools=[gating_tool(test.collective)])
     about = f"{test.collective} on every GPU of the domain, proven to stay on NVLink."
 
     @domain_check(name, "rack-slow", about=about, **traits)
     def check(run: Context, domain: Domain) -> CheckOutput:
-        if absent := not_installed(run, test.collective, [domain]):
-            yield absent
+        if absent := not_installed(test.collective, run, domain):
+            yield from absent[0].reported(run.plan, domain)
         elif run.wanted and not run.dry_run:
             # It waits to hear whether the program is there.
             yield run.skipped(domain.name)

@@ -27,7 +27,7 @@ _BANDS = {
     "scale-up.time-1g-4g": (2**30, 2**32),
 }
 """The sizes in bytes, first and last, behind each figure. Healthy curves dip, so no band is compared with another."""
-_LIMITS = dict.fromkeys(_BANDS, "scale-up.middle-sizes-peers") | {
+LIMITS = dict.fromkeys(_BANDS, "scale-up.middle-sizes-peers") | {
     _LATENCY: "scale-up.latency-peers",
     _IN_PLACE: "scale-up.in-place-peers",
 }
@@ -70,7 +70,7 @@ def _figures(run: Context, domain: Domain, series: Series) -> dict[str, Measurem
             unit="%" if name == _IN_PLACE else "µs",
         )
         for scored in collective.figures(run, "", series, domain.name, None)
-        for name in _LIMITS
+        for name in LIMITS
         if all(name in values for values in launches)
     }
 
@@ -89,7 +89,6 @@ def _trays(run: Context, domain: Domain) -> tuple[str, ...]:
     optional=True,
     limits={_IN_PLACE: None},
     order=41,
-    edition=2,
 )
 def curve(run: Context, domain: Domain) -> CheckOutput:
     """all_reduce's sweep gives a time for every band of sizes, and is not much slower in place."""
@@ -101,7 +100,7 @@ def curve(run: Context, domain: Domain) -> CheckOutput:
         return
     figures = _figures(run, domain, series)
     yield from figures.values()
-    if missing := [name for name in _LIMITS if name not in figures]:
+    if missing := [name for name in LIMITS if name not in figures]:
         yield Finding(Status.ERROR, domain.name, f"the sweep has no row for {missing[0]}", cause="not-measured")
     else:
         what = "all_reduce's time in place, as a share of that out of place,"
@@ -128,11 +127,10 @@ def _again(run: Context, domain: Domain, name: str) -> Iterator[Measurement | Fi
     needs=Needs.DOMAIN,
     profiles=WITH_SLURM,
     optional=True,
-    limits=dict.fromkeys(_LIMITS.values()),
+    limits=dict.fromkeys(LIMITS.values()),
     stage=Stage.COMPARE,
     order=55,
-    edition=2,
 )
 def curve_peers(run: Context) -> CheckOutput:
     """No rack's all_reduce is slower than other racks', or than its past, at small or middle sizes or in place."""
-    return Comparison("the all_reduce curve", _LIMITS, _again, lower_is_better=True).judge(run)
+    return Comparison("the all_reduce curve", LIMITS, _again, lower_is_better=True).judge(run)

@@ -131,7 +131,7 @@ def measure(run: Context, domain: Domain, name: str, label: str) -> Copies | Fin
     )
     limit_s = run.plan.criteria.method.collective_seconds + 5 * round(typical_s)
     command = Command(
-        nvbandwidth.argv(run.plan.site, testcase), limit_s, typical_s, run.plan.site.env, in_container=True
+        nvbandwidth.argv(run.plan.site, testcase), limit_s, typical_s, run.plan.site.tuning, in_container=True
     )
     record = run.need(f"{domain.name}/{name.partition('.')[2]}-{label}", StepKind.MPI, trays, command, per_tray)
     if record is None:

@@ -17,7 +17,8 @@ from harness.checks.scale_up.nvbandwidth import Copies
 from harness.model.artifacts import Measurement
 from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Status
-from harness.model.plan import Domain, Profile
+from harness.model.plan import Domain
+from harness.model.profile import Profile
 from harness.model.step import Command, ExitReason, Record, StepKind
 from harness.sdk import gates
 from harness.sdk.check import EVERY, Check, CheckOutput, Needs, domain_check
@@ -87,7 +88,7 @@ def _command(run: Context, domain: Domain, name: str, sweep: bool) -> Command:
     site, criteria = run.plan.site, run.plan.criteria
     if name in TESTCASES:
         argv = nvbandwidth.argv(site, *TESTCASES.values())
-        return Command(argv, criteria.method.collective_seconds, 10, site.env, in_container=True)
+        return Command(argv, criteria.method.collective_seconds, 10, site.tuning, in_container=True)
     return collective.command_for(run, ALL_REDUCE, domain.trays[:1], sweep=sweep, gpus=criteria.hardware.gpus_per_tray)
 
 

@@ -50,10 +50,6 @@ class Burned:
 _NOT_RUN = Burned((), (), 0, {}, 0)
 
 
-def runs_by_name(run: Context) -> bool:
-    return POWER in run.plan.scope.checks or "soak.health" in run.plan.scope.checks
-
-
 def step_minutes(run: Context, domain: Domain) -> float:
     """How long each collective runs. A short soak has shorter steps."""
     return min(run.plan.criteria.method.soak_step_minutes, 60 * run.soak_hours(domain) / 6)
@@ -68,16 +64,7 @@ def cycle_step_id(domain: Domain, cycle: int) -> str:
 
 
 def launch(run: Context, domain: Domain, cycle: int) -> Burned:
-    step_id, trays = cycle_step_id(domain, cycle), run.trays_of(domain)
-    if runs_by_name(run):
-        return spell(run, domain, step_id, trays, spell_seconds(run, domain))
-    command = Command(burn.argv(run.plan.site), _LIMIT_S, _TYPICAL_S, run.plan.site.env)
-    record = run.need(step_id, StepKind.LOAD, trays, command)
-    return (
-        run.assess(record, lambda: _assess(run, record))
-        if record
-        else replace(_NOT_RUN, faults=(run.skipped(domain.name),))
-    )
+    return spell(run, domain, cycle_step_id(domain, cycle), run.trays_of(domain), spell_seconds(run, domain))
 
 
 def spell(run: Context, domain: Domain, step_id: str, trays: tuple[str, ...], seconds: int) -> Burned:
@@ -86,15 +73,16 @@ def spell(run: Context, domain: Domain, step_id: str, trays: tuple[str, ...], se
     # DCGM's own targets lie a watt under the limit.
     argv = burn.spell_argv(site, seconds, min(limits.values()) - 1 if limits else None)
     limit_s, typical_s = (_LIMIT_S, _TYPICAL_S) if site.tools.burn else (seconds + _OVERRUN_S, seconds)
-    record = run.need(step_id, StepKind.LOAD, trays, Command(argv, limit_s, typical_s, site.env))
+    record = run.need(step_id, StepKind.LOAD, trays, Command(argv, limit_s, typical_s, site.tuning))
     if record is None:
         return replace(_NOT_RUN, faults=(run.skipped(domain.name),))
-    return run.assess(record, lambda: _assess(run, record, limits))
+    by_name = not burn.is_level_3(record.step.command.argv)
+    return run.assess(record, lambda: _assess(run, record, limits if by_name else None))
 
 
 def memory_test(run: Context, domain: Domain) -> list[Finding]:
     """DCGM's test of the GPUs' memory, which draws little power and so is no part of a burn."""
-    command = Command(burn.memory_argv(run.plan.site), 2 * _OVERRUN_S, 60, run.plan.site.env)
+    command = Command(burn.memory_argv(run.plan.site), 2 * _OVERRUN_S, 60, run.plan.site.tuning)
     record = run.need(f"{domain.name}/soak-memory", StepKind.LOAD, run.trays_of(domain), command)
     if record is None:
         return [run.skipped(domain.name)]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from harness.checks.common import after_load
+from harness.checks.common import after_load, leak_sensors
 from harness.checks.common.collective import Launch, Series, judge, launch, operation_seconds
 from harness.checks.common.probes import IDENTITY, KERNEL_LOG
 from harness.checks.inventory.gpu_state import gpus_of
@@ -70,9 +70,17 @@ class Soak:
         return [after_load.at_hour(each, each.soak_hours) if each.soak_hours else each for each in own]
 
 
-def is_watched(run: Context) -> bool:
-    """A run that planned no reading between cycles is judged without them."""
-    return watch.HEALTH in run.plan.scope.checks
+def _visit_of(run: Context, domain: Domain, cycle: int) -> int:
+    """The visit in which a cycle's burn last ran, or else this one."""
+    attempts = run.evidence.attempts(burn.cycle_step_id(domain, cycle))
+    if attempts and not run.is_retried(attempts[-1]):
+        return attempts[-1].visit
+    return run.evidence.visit.number
+
+
+def _has_readings(run: Context, domain: Domain, cycle: int) -> bool:
+    """Every cycle that is launched has them. A stored one lacks them if its run did not yet have soak.health."""
+    return run.plan.scope.was_due(watch.HEALTH, _visit_of(run, domain, cycle))
 
 
 def soaked(run: Context, domain: Domain) -> Soak:
@@ -105,7 +113,7 @@ def _soak(run: Context, domain: Domain) -> Soak:
 
 
 def _begin(run: Context, domain: Domain) -> Soak:
-    watched = watch.begin(run, domain) if is_watched(run) else watch.Watch()
+    watched = watch.begin(run, domain) if _has_readings(run, domain, 1) else watch.Watch()
     gaps = []
     if "soak.error-growth" in run.plan.scope.checks:
         for counters in after_load.counters_after(run, Phase.SOAK):
@@ -115,7 +123,7 @@ def _begin(run: Context, domain: Domain) -> Soak:
         gaps += read(run, IDENTITY, domain, after_load.SOAK_START).gaps
     gpus_of(run, domain, after_load.SOAK_START)
     silent = {host_of(gap.where) for gap in gaps if gap.cause in ("unreachable", "interrupted")}
-    if is_watched(run) and run.gated and not run.gate_reason and (trays := silent.intersection(run.trays_of(domain))):
+    if run.gated and not run.gate_reason and (trays := silent.intersection(run.trays_of(domain))):
         # Without what the counters and logs held at its start, no hour of it could count.
         run.launch_no_more(f"{hosts.fold(trays)} did not answer just before the soak; resume the run")
     return Soak(watched=watched)
@@ -141,13 +149,19 @@ def _cycle(run: Context, domain: Domain, soak: Soak) -> None:
     for load in (_memory_test, _collective, _burn, _nics):
         if run.dry_run or not (soak.is_ended or run.misses != misses):
             load(run, domain, soak)
-    if is_watched(run) and (run.dry_run or run.misses == misses):
-        _note(run, soak, watch.after_cycle(run, domain, soak.watched, soak.cycles, soak.hours))
+    if _has_readings(run, domain, soak.cycles) and (run.dry_run or run.misses == misses):
+        visit = _visit_of(run, domain, soak.cycles)
+        _note(run, soak, watch.after_cycle(run, domain, soak.watched, soak.cycles, soak.hours, visit))
+        soak.is_ended |= bool(soak.watched.unread) and not leak_sensors.takes_the_risk(run)
 
 
 def read_without_judging(run: Context, domain: Domain, numbers: range) -> None:
     """Reads the steps of some cycles, without those before them, and drops what they show of the soak."""
-    soak = Soak(watched=watch.as_after(run, domain, numbers.start - 1) if is_watched(run) else watch.Watch())
+    soak = Soak(
+        watched=watch.as_after(run, domain, numbers.start - 1)
+        if _has_readings(run, domain, numbers.start)
+        else watch.Watch()
+    )
     for number in numbers:
         soak.cycles, soak.is_ended = number - 1, False
         _cycle(run, domain, soak)
@@ -161,7 +175,7 @@ def _note(run: Context, soak: Soak, findings: list[Finding], check: str = "", en
             since = soak.faults[same[0]].soak_hours
             finding = replace(after_load.merged(soak.faults[same[0]], finding), soak_hours=since)
             soak.faults[same[0]] = finding
-        elif finding.status is Status.SKIPPED or not is_watched(run):
+        elif finding.status is Status.SKIPPED:
             soak.faults.append(finding)
         else:
             soak.faults.append(replace(finding, soak_hours=soak.hours))
@@ -189,7 +203,7 @@ def _ran(run: Context, soak: Soak, step_id: str) -> None:
 
 
 def _memory_test(run: Context, domain: Domain, soak: Soak) -> None:
-    if soak.cycles == 1 and burn.runs_by_name(run) and not run.plan.site.tools.burn:
+    if soak.cycles == 1 and _has_readings(run, domain, 1) and not run.plan.site.tools.burn:
         _note(run, soak, burn.memory_test(run, domain), LOAD, ends=True)
 
 
@@ -200,13 +214,13 @@ def _collective(run: Context, domain: Domain, soak: Soak) -> None:
     step_id = f"{domain.name}/soak-{soak.cycles}-{test.collective}"
     measured = launch(run, step_id, test, trays, cycles=cycles)
     _ran(run, soak, step_id)
-    if (proven := measured.proven) and STALLS in run.plan.scope.checks:
+    if proven := measured.proven:
         soak.stalls += [(soak.hours, proven.stalls, proven.stalled_s)] if proven.stalls else []
         measured = Launch(proven=replace(proven, busbw=proven.busbw_by_time))
     series = Series(test, trays, (measured,))
     finding = judge(series, domain.name, _floor(run, domain, name))
     if proven is None or finding.status is Status.FAIL:
-        stalled = proven and proven.stalls and STALLS in run.plan.scope.checks
+        stalled = proven and proven.stalls
         faults = [replace(finding, cause="stall")] if stalled else list(explain(run, domain, series, finding))
         _note(run, soak, faults, LOAD, ends=True)
         return
@@ -225,7 +239,7 @@ def _floor(run: Context, domain: Domain, name: str) -> Limit | None:
     limit = limit_for(run, name, domain, run.trays_of(domain))
     missed = [f for f in run.found(domain) if f.check == name and f.status not in (Status.PASS, Status.WARN)]
     waived = [worst_covered(f.value, "GB/s") for f in missed if f.status is Status.WAIVED and f.value]
-    if limit and len(waived) == len(missed) > 0 and is_watched(run):
+    if limit and len(waived) == len(missed) > 0:
         return limit.model_copy(update={"fail": round(min(waived), 2), "warn": None})
     return None if missed else limit
 
@@ -233,7 +247,7 @@ def _floor(run: Context, domain: Domain, name: str) -> Limit | None:
 def _burn(run: Context, domain: Domain, soak: Soak) -> None:
     burned = burn.launch(run, domain, soak.cycles)
     _ran(run, soak, burn.cycle_step_id(domain, soak.cycles))
-    if is_watched(run):
+    if _has_readings(run, domain, soak.cycles):
         _note(run, soak, watch.under_power(run, domain, soak.watched, soak.cycles, burn.spell_seconds(run, domain) / 2))
     _note(run, soak, list(burned.faults), LOAD, ends=True)
     _note(run, soak, list(burned.doubts), LOAD)

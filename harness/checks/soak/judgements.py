@@ -3,12 +3,12 @@
 from dataclasses import replace
 from statistics import fmean
 
-from harness.checks.common import after_load
+from harness.checks.common import after_load, leak_sensors
 from harness.checks.common.programs import ALL_REDUCE_PERF, BURN, IB_WRITE_BW
 from harness.checks.inventory.gpu_state import gpus_of
 from harness.checks.scale_up.collectives import TESTS
 from harness.checks.soak import burn, nics, watch
-from harness.checks.soak.cycles import LOAD, STALLS, Soak, is_watched, soaked
+from harness.checks.soak.cycles import LOAD, STALLS, Soak, soaked
 from harness.checks.soak.release import gate
 from harness.model import hosts
 from harness.model.artifacts import SoakTrace, Untested
@@ -30,10 +30,10 @@ def load(run: Context, domain: Domain) -> CheckOutput:
     faults = [each for each in soak.found_by(LOAD) if each.status is not Status.SKIPPED or run.gate_reason]
     yield from faults
     yield from (Alert(each) for each in soak.alerts() if not soak.is_ended)
-    yield from [Watched(domain.name, tuple(soak.watched.readings), soak.hours)] if is_watched(run) else []
+    yield Watched(domain.name, tuple(soak.watched.readings), soak.hours)
     hours, due = soak.seconds / 3600, run.soak_hours(domain)
     stalls = tuple(hour for hour, _, _ in soak.stalls)
-    powered = round(soak.powered_s / 3600, 3) if burn.runs_by_name(run) else None
+    powered = round(soak.powered_s / 3600, 3) if soak.powered_s else None
     yield from [SoakTrace(domain.name, tuple(soak.points), round(hours, 3), powered, stalls)] if soak.points else []
     yield from gauges("soak.gpu-temperature", "C", soak.hottest_c.items())
     yield from gauges("soak.gpu-power", "W", soak.peak_w.items())
@@ -55,7 +55,7 @@ def _not_run(run: Context, domain: Domain) -> Finding:
     return Finding(Status.SKIPPED, domain.name, stopped if soak.elapsed_s else run.gate_reason or NOT_RUN)
 
 
-@domain_check(burn.POWER, "underpowered", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, edition=2)
+@domain_check(burn.POWER, "underpowered", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate)
 def power(run: Context, domain: Domain) -> CheckOutput:
     """Each GPU is near its own power limit for most of each burn."""
     soak = soaked(run, domain)
@@ -74,7 +74,7 @@ def power(run: Context, domain: Domain) -> CheckOutput:
         yield _not_run(run, domain)
 
 
-@domain_check(STALLS, "stall", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, edition=2, limits={STALLS: None})
+@domain_check(STALLS, "stall", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, limits={STALLS: None})
 def stalls(run: Context, domain: Domain) -> CheckOutput:
     """The collectives lose no time to operations that take many times as long as the rest."""
     soak = soaked(run, domain)
@@ -90,9 +90,7 @@ def stalls(run: Context, domain: Domain) -> CheckOutput:
     yield replace(finding, message=finding.message + hours if soak.stalls else "no collective stalled")
 
 
-@domain_check(
-    nics.CHECK, "nic-slow", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, edition=2, tools=[IB_WRITE_BW]
-)
+@domain_check(nics.CHECK, "nic-slow", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, tools=[IB_WRITE_BW])
 def nic_load(run: Context, domain: Domain) -> CheckOutput:
     """Straight after each burn, every NIC clears its floor to the next tray.
 
@@ -111,22 +109,31 @@ def nic_load(run: Context, domain: Domain) -> CheckOutput:
         yield _not_run(run, domain)
 
 
-@domain_check(watch.HEALTH, "switch-health", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, edition=2)
+@domain_check(watch.HEALTH, "switch-health", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate)
 def health(run: Context, domain: Domain) -> CheckOutput:
     """After each cycle no leak sensor is wet and no switch tray has a new issue.
 
     Counters and logs are read then too.
     """
     soak = soaked(run, domain)
-    yield from (*soak.found_by(watch.HEALTH), *soak.watched.silent)
-    yield from soak.watched.power_kw.values()
-    if missed := [tray for tray in soak.watched.missed if all(gap.where != tray for gap in soak.watched.silent)]:
+    watched = soak.watched
+    faults = soak.found_by(watch.HEALTH)
+    if leak_sensors.takes_the_risk(run):
+        yield from leak_sensors.unwatched(run, domain, tuple(watched.missed))
+    elif watched.unread:
+        faults += watched.silent
+        yield from leak_sensors.unwatched(run, domain, watched.unread)
+    elif missed := [tray for tray in watched.missed if tray in domain.switch_trays]:
         message = f"{hosts.fold(missed)} did not answer after some cycles, and did after the last"
         yield Finding(Status.WARN, domain.name, message, cause="switch-unreachable")
+    yield from faults
+    yield from watched.power_kw.values()
     if not soak.elapsed_s or soak.lacks_steps:
         yield _not_run(run, domain)
-    elif all(each.status.good for each in (*soak.found_by(watch.HEALTH), *soak.watched.silent)):
-        yield Finding(Status.PASS, domain.name, f"it was read after each of {soak.cycles} cycles")
+    elif not watched.cycles:
+        yield Untested("leaks in the soak", "it had ended before the run gained this check", domain.racks)
+    elif all(each.status.good for each in faults) and (leak_sensors.takes_the_risk(run) or not watched.unread):
+        yield Finding(Status.PASS, domain.name, f"it was read after {watched.cycles} of {soak.cycles} cycles")
 
 
 @domain_check(
@@ -160,7 +167,7 @@ def thermal(run: Context, domain: Domain) -> CheckOutput:
                 finding,
                 status=Status.FAIL,
                 message=soak.slowdowns.get(where) or f"it throttled: {counts}",
-                soak_hours=soak.slowdown_hours.get(where) if is_watched(run) else None,
+                soak_hours=soak.slowdown_hours.get(where),
             )
         elif grown:
             message = f"the driver counts {counts}, but it never ran hotter than {celsius:g} C"
@@ -170,9 +177,9 @@ def thermal(run: Context, domain: Domain) -> CheckOutput:
 
 def _is_real(run: Context, soak: Soak, seconds: dict[str, float]) -> bool:
     """Whether the counted slowdowns are more than the few seconds of software slowdown that cool GPUs count."""
-    limit = run.plan.criteria.limits.get("soak.slowdown-share")
+    limit = run.plan.limit("soak.slowdown-share")
     share = 100 * seconds.get("sw_therm_slowdown", 0) / max(soak.seconds, 3600)
-    too_long = limit is not None and at_most(share, limit, "", "").status is Status.FAIL
+    too_long = at_most(share, limit, "", "").status is Status.FAIL
     return too_long or seconds.keys() != {"sw_therm_slowdown"}
 
 

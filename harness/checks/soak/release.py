@@ -2,7 +2,6 @@
 
 from harness.checks.common.programs import ALL_REDUCE_PERF, BURN
 from harness.checks.preflight.allocation import give_back
-from harness.checks.soak.cycles import is_watched
 from harness.ledger.unrepaired import awaiting_repair
 from harness.model.artifacts import Asset
 from harness.model.finding import Phase, Status
@@ -27,7 +26,7 @@ def gate(run: Context, domain: Domain) -> str | None:
 def _voided(run: Context, domain: Domain) -> str | None:
     """Why a soak now would have to be done again."""
     found = [each for each in run.found(domain) if each.phase is not Phase.SOAK]
-    failed = run.diagnose(found) if is_watched(run) and any(each.status is Status.FAIL for each in found) else ()
+    failed = run.diagnose(found) if any(each.status is Status.FAIL for each in found) else ()
     items = [item for item in failed if item.status is Status.FAIL and run.repair_voids_soak(item.code)]
     assets = (item for item in run.artifacts if isinstance(item, Asset))
     items += [each.item for each in awaiting_repair(run.plan, assets) if each.subject in domain.racks]

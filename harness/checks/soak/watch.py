@@ -9,15 +9,15 @@ from hashlib import sha256
 from itertools import product
 
 from harness.checks.bmc import watch as bmcs
-from harness.checks.common import after_load, counters, probes
-from harness.checks.nvlink.switches import show
+from harness.checks.bmc.readings import TRAYS, WATCH, read_bmcs, visit_label
+from harness.checks.common import after_load, counters, leak_sensors, probes
 from harness.model.artifacts import Measurement
-from harness.model.finding import LEAK, Finding, Phase, Status, host_of
+from harness.model.finding import Finding, Phase, Status, host_of
 from harness.model.plan import Domain, Plan
 from harness.schedulers import scheduler_of
 from harness.sdk.context import Context
 from harness.sdk.facts import SoakReading
-from harness.sdk.readings import Probe, read
+from harness.sdk.readings import Probe, Readings, read
 from harness.tools import fingerprint, mlxlink, nvlink, nvos
 from harness.tools.fingerprint import Lines
 
@@ -52,16 +52,13 @@ def _probe(name: str, readings: dict[str, Lines]) -> Probe[fingerprint.Fingerpri
 
 
 @dataclass(frozen=True, slots=True)
-class Glance:
-    """What the quick readings of a domain showed at one time."""
+class Checksums:
+    """What the trays' quick readings showed at one time."""
 
     sums: dict[str, str]
     """By reading: one checksum for all the trays."""
     is_whole: bool
     """Every tray gave its checksums."""
-    switch_faults: tuple[Finding, ...] = ()
-    silent: tuple[Finding, ...] = ()
-    """The switch trays that did not answer, and did before the soak."""
 
 
 @dataclass
@@ -70,18 +67,22 @@ class Watch:
 
     sums: dict[str, str] = field(default_factory=dict)
     readings: list[SoakReading] = field(default_factory=list)
+    cycles: int = 0
+    """How many cycles were followed by a reading."""
     silent: tuple[Finding, ...] = ()
     """The switch trays that did not answer last time, and did before the soak."""
     missed: dict[str, None] = field(default_factory=dict)
-    """Those that ever did not."""
+    """The hosts whose leak sensors ever could not be read."""
+    unread: tuple[str, ...] = ()
+    """Those that stayed so when asked again. The soak goes no further, unless the site takes the risk."""
     power_kw: dict[str, Measurement] = field(default_factory=dict)
 
     def copy(self) -> "Watch":
-        return Watch(self.sums, [*self.readings], self.silent, dict(self.missed), dict(self.power_kw))
+        return replace(self, readings=[*self.readings], missed=dict(self.missed), power_kw=dict(self.power_kw))
 
 
 def begin(run: Context, domain: Domain) -> Watch:
-    """It comes before the full readings that start the soak, so that nothing falls between the two."""
+    """Takes the first checksums. Call it before the full readings, so that no fault falls between them."""
     return Watch(_checksums(run, domain, after_load.SOAK_START).sums)
 
 
@@ -90,7 +91,7 @@ def as_after(run: Context, domain: Domain, cycle: int) -> Watch:
     return Watch(_checksums(run, domain, f"-soak-{cycle}").sums) if cycle else begin(run, domain)
 
 
-def _checksums(run: Context, domain: Domain, label: str) -> Glance:
+def _checksums(run: Context, domain: Domain, label: str) -> Checksums:
     each_probe, trays = run.remember("fingerprint", partial(_probes, run.plan)), run.trays_of(domain)
     answers = [read(run, probe, domain, label, trays).values for probe in each_probe]
     whole = [tray for tray in trays if all(tray in each for each in answers)]
@@ -99,42 +100,54 @@ def _checksums(run: Context, domain: Domain, label: str) -> Glance:
         for name, value in each[tray].sums.items():
             sums[name] += tray, value
     digests = {sys.intern(name): sys.intern(sha256(" ".join(own).encode()).hexdigest()) for name, own in sums.items()}
-    return Glance(digests, len(whole) == len(trays))
+    return Checksums(digests, len(whole) == len(trays))
 
 
-def _glance(run: Context, domain: Domain, label: str) -> Glance:
-    """Of the switch trays, it asks those that answered before the soak. The checks before it reported the others."""
-    glance = _checksums(run, domain, label)
-    before = run.remember(("switch health", domain.name), lambda: _switch_health(run, domain), cite=True)
-    if not before:
-        return glance
-    now = show(run, domain, "system health", nvos.parse_health, tuple(before), label)
-    faults = (
-        Finding(Status.FAIL, tray, issue, cause=LEAK if nvos.is_leak(issue) else "switch-health", metric=issue)
-        for tray, issues in now.values.items()
+def _answering_switches(run: Context, domain: Domain, visit: int) -> dict[str, tuple[str, ...]]:
+    """The switch trays that had answered by the start of a visit, each with the issues that it first reported."""
+    issues: dict[str, tuple[str, ...]] = {}
+    for label in map(visit_label, range(1, visit + 1)):
+        if run.evidence.attempts(f"{domain.name}/switch-system-health{label}") or not label:
+            shown = leak_sensors.switch_health(run, domain, label).values
+            issues = {tray: each.value for tray, each in shown.items()} | issues
+    return issues
+
+
+def _read_health(run: Context, domain: Domain, watch: Watch, label: str, visit: int) -> list[Finding]:
+    """Reads the switch trays and the BMCs. The checks before the soak reported any switch tray that is not asked."""
+    before = run.remember(("switches", domain.name, visit), partial(_answering_switches, run, domain, visit), cite=True)
+    switches = leak_sensors.switch_health(run, domain, label, tuple(before)) if before else Readings()
+    found = [
+        Finding(Status.FAIL, tray, issue, cause="switch-health", metric=issue)
+        for tray, issues in switches.values.items()
         for issue in issues.value
-        if nvos.is_leak(issue) or issue not in before[tray].value
-    )
-    silent = (gap for gap in now.gaps if gap.status is not Status.SKIPPED)
-    return replace(glance, switch_faults=tuple(faults), silent=tuple(silent))
+        if not nvos.is_leak(issue) and issue not in before[tray]
+    ]
+    found += _faults_among(bmcs.watch(run, domain, label))
+    sensors = leak_sensors.sensors_in(run, domain, switches, read_bmcs(run, WATCH, domain, label, TRAYS))
+    watch.missed |= dict.fromkeys(sensors.unread)
+    is_behind_it = False
+    if sensors.unread:
+        names = ("switch-system-health", WATCH.name)
+        reading = [each for name in names for each in run.evidence.attempts(f"{domain.name}/{name}{label}")][-1]
+        sensors = leak_sensors.asked_again(run, domain, label, sensors, reading)
+        is_behind_it = run.evidence.was_loaded_after(domain.trays, reading)
+    watch.unread = () if is_behind_it else sensors.unread
+    watch.silent = tuple(gap for gap in switches.gaps if gap.where in sensors.unread)
+    found += (leak for leak in sensors.leaks if leak not in found)
+    return [replace(each, check=HEALTH) for each in found]
 
 
-def _switch_health(run: Context, domain: Domain) -> dict[str, nvos.Shown[tuple[str, ...]]]:
-    return show(run, domain, "system health", nvos.parse_health).values if domain.switch_trays else {}
-
-
-def after_cycle(run: Context, domain: Domain, watch: Watch, cycle: int, hours: float) -> list[Finding]:
+def after_cycle(run: Context, domain: Domain, watch: Watch, cycle: int, hours: float, visit: int) -> list[Finding]:
     """The faults that are new since the last cycle, each under the check that will report it."""
     label, misses = f"-soak-{cycle}", run.misses
     absent = set(domain.trays) - set(run.trays_of(domain))
     name = " without ".join((f"{domain.name}/glance{label}", *sorted(absent)))
-    glance = run.condense(name, lambda: _glance(run, domain, label))
-    watch.silent = glance.silent
-    watch.missed |= dict.fromkeys(gap.where for gap in glance.silent)
-    found = [*glance.switch_faults, *_faults_among(bmcs.watch(run, domain, label))]
-    found = [replace(each, check=HEALTH) for each in found]
+    glance = run.condense(name, lambda: _checksums(run, domain, label))
+    found = _read_health(run, domain, watch, label, visit)
     if run.misses != misses:
         return found
+    watch.cycles += 1
     changed = {name for name, _ in glance.sums.items() ^ watch.sums.items()}
     watch.sums, sources = glance.sums, {_SOURCE_OF.get(name, name) for name in changed}
     for source, check, judge in _sources(run):

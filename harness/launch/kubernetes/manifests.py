@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from harness.launch import private_env
 from harness.launch.kubernetes import scripts
 from harness.model.kubernetes import COMPUTE_DOMAINS, GPU, Kubernetes
 from harness.model.plan import Plan
@@ -158,6 +159,8 @@ class Manifests:
         """What a pod runs for a step. An MPI job starts in its first tray's pod, and is given every pod's address."""
         env = [f"{name}={value}" for name, value in step.command.env.items()]
         argv = [*(["env", *env] if env else []), *step.command.argv]
+        if private_env.is_for(step, self.plan.site):
+            argv = ["sh", "-c", scripts.WITH_PRIVATE_ENV, "rackcheck-env", *argv]
         if step.via is StepKind.MPI:
             argv = [*self._mpirun(step, addresses), *argv]
         elif self.role_for(step) is Role.HOST:

@@ -41,3 +41,7 @@ if mkdir "$d" 2>/dev/null; then
 until [ -e "$d/code" ]; do [ $((ticks -= 1)) -ge 0 ] || {{ echo "{END} running"; exit 0; }}; sleep 0.1; done;
 cat "$d/err" >&2 && cat "$d/out" && printf '\\n{END}\\n' >&2 && printf '\\n{END} %s\\n' "$(cat "$d/code")"
 """)
+
+# /dev/shm is the pod's own memory, so the variables reach no disk.
+TAKE_PRIVATE_ENV = "umask 077; cat >/dev/shm/rackcheck-env"
+WITH_PRIVATE_ENV = '. /dev/shm/rackcheck-env; exec "$@"'

@@ -31,7 +31,10 @@ It allows for the wait before a pod starts, and for clocks.
 
 
 class Pods:
-    def __init__(self, plan: Plan, settings: Kubernetes, shell: LocalShell, stop: Event) -> None:
+    def __init__(
+        self, plan: Plan, settings: Kubernetes, shell: LocalShell, stop: Event, private: str | None = None
+    ) -> None:
+        self._private = private
         self._plan, self._settings, self._shell, self._stop = plan, settings, shell, stop
         key = Ed25519PrivateKey.generate()
         self._private_key = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
@@ -42,7 +45,8 @@ class Pods:
         """Of each pod that is up."""
         self._absent: dict[str, Exit] = {}
         """Why a pod that was asked for is not."""
-        self._with_key: set[str] = set()
+        self._given: set[tuple[str, str]] = set()
+        """Each pod with a script through which it has taken something."""
         self._touched, self._seconds = False, 0
 
     def query(self, argv: Sequence[str], limit_s: float = _QUERY_S, stop: Event | None = None) -> Output:
@@ -69,7 +73,7 @@ class Pods:
         pods = [self.manifests.pod_name(tray, role) for tray in trays for role in roles]
         for pod in pods:
             self._address.pop(pod, None)
-            self._with_key.discard(pod)
+            self._given -= {(pod, scripts.TAKE_KEY), (pod, scripts.TAKE_PRIVATE_ENV)}
         output = self.query(self.manifests.delete_argv("pods", f"--wait={wait}".lower(), *pods), _DELETE_S)
         empty = {
             self.manifests.domain_name(tray)
@@ -154,6 +158,11 @@ class Pods:
         addresses = {pod: address for pod in trays if (address := self._address.get(pod))}
         unheld = Exit(ExitReason.NOT_STARTED, note="the run has no pod on it")
         missing = {pod: Output(self._absent.get(pod, unheld)) for pod in trays if pod not in addresses}
+        if self._private and step.runs_a_test_program:
+            for pod in list(addresses):
+                if failure := self._give(pod, scripts.TAKE_PRIVATE_ENV, self._private):
+                    missing[pod] = failure
+                    del addresses[pod]
         if step.via is StepKind.MPI:
             return shown, {JOB: next(iter(missing.values()), None) or self._run_mpi(step, trays, addresses)}
         outputs = missing | self._execution(step, trays, ()).run(addresses)
@@ -167,20 +176,23 @@ class Pods:
 
     def _run_mpi(self, step: Step, trays: dict[str, str], addresses: dict[str, str]) -> Output:
         first = next(iter(trays))
-        output = self._give_key(first) or self._execution(step, trays, addresses.values()).run([first])[first]
+        output = (
+            self._give(first, scripts.TAKE_KEY, self._private_key)
+            or self._execution(step, trays, addresses.values()).run([first])[first]
+        )
         # mpirun fails or hangs alike for a faulty GPU and for a pod that was taken away.
         lost = self._lost(trays, trays) if output.exit.code != 0 and not self._stop.is_set() else {}
         return replace(output, exit=next(iter(lost.values()), output.exit))
 
-    def _give_key(self, pod: str) -> Output | None:
-        """The key travels in the stream, so that the run needs no right to Secrets. Gives the failure, if any."""
-        argv = [*self.manifests.exec_argv(pod, stdin=True), "sh", "-c", scripts.TAKE_KEY]
+    def _give(self, pod: str, script: str, secret: str) -> Output | None:
+        """A secret travels in the stream, so that the run needs no right to Secrets. Gives the failure, if any."""
+        argv = [*self.manifests.exec_argv(pod, stdin=True), "sh", "-c", script]
         for pause_s in (0, 1, 5, 15):
-            if pod in self._with_key or self._stop.wait(pause_s):
+            if (pod, script) in self._given or self._stop.wait(pause_s):
                 return None
-            given = self._shell.run(argv, _QUERY_S, self._stop, self._private_key)
+            given = self._shell.run(argv, _QUERY_S, self._stop, secret)
             if given.exit.code == 0:
-                self._with_key.add(pod)
+                self._given.add((pod, script))
                 return None
         return Output(
             Exit(ExitReason.NOT_STARTED, note=f"its pod does not answer: {last_line(given).replace(pod, '')}")

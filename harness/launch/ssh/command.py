@@ -1,11 +1,13 @@
 """Commands on open sessions, each with a deadline. paramiko's own timeout bounds a read, not a command."""
 
+import base64
 import shlex
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from threading import Event
 
+from harness.launch.private_env import CARRIER
 from harness.launch.ssh.connections import LINK_ERRORS, Session
 from harness.model.step import Exit, ExitReason, Output
 
@@ -20,11 +22,15 @@ _ALL = 1 << 30
 # Closing a channel leaves its command running, and not every sshd passes signals on. But the command's input does end,
 # whether we close it or the link drops, so a watcher turns that into SIGTERM. One line with no `!`, for csh.
 _TETHER = 'exec 3<&0 </dev/null; (read _ <&3; kill -TERM $$) >/dev/null 2>&1 & exec "$@" 3<&-'
+_TAKE_PRIVATE = f'read -r {CARRIER}; {CARRIER}=$(echo "${CARRIER}" | base64 -d); export {CARRIER};'
 
 
-def tether(argv: Sequence[str]) -> str:
-    """A command line under which `argv` has no input and gets SIGTERM when we let go of it."""
-    return shlex.join(["exec", "sh", "-c", _TETHER, "sh", *argv])
+def tether(argv: Sequence[str], private: str | None = None) -> str:
+    """A command line under which `argv` has no input and gets SIGTERM when we let go of it.
+
+    With `private`, it first reads that text from its input, where `run_all` must send it.
+    """
+    return shlex.join(["exec", "sh", "-c", f"{_TAKE_PRIVATE} {_TETHER}" if private else _TETHER, "sh", *argv])
 
 
 class _Bell(Event):
@@ -39,7 +45,9 @@ class _Bell(Event):
 
 
 class _Command:
-    def __init__(self, session: Session, line: str, limit_s: float, bell: _Bell, *, tethered: bool) -> None:
+    def __init__(
+        self, session: Session, line: str, limit_s: float, bell: _Bell, tethered: bool, private: str | None
+    ) -> None:
         self._session = session
         self._channel = session.channel
         self._limit_s = limit_s
@@ -51,6 +59,8 @@ class _Command:
         self._channel.in_stderr_buffer.set_event(bell)
         with suppress(*LINK_ERRORS):  # A broken link closes the channel, which `poll` reports.
             session.link.transport.start_command(self._channel, line)
+            if private:
+                self._channel.sendall(base64.b64encode(private.encode()) + b"\n")
             if not tethered:
                 self._channel.shutdown_write()
 
@@ -94,12 +104,14 @@ class _Command:
         return Output(ended, self._stdout.decode(errors="replace"), self._stderr.decode(errors="replace"))
 
 
-def run_all(lines: Mapping[Session, str], limit_s: float, stop: Event, *, tethered: bool) -> dict[str, Output]:
+def run_all(
+    lines: Mapping[Session, str], limit_s: float, stop: Event, *, tethered: bool, private: str | None = None
+) -> dict[str, Output]:
     """Start every line, and read both streams of each in this one thread. A full stream would stall its command."""
     if stop.is_set():
         return {session.name: Output(STOPPED) for session in lines}
     bell = _Bell()
-    running = {s.name: _Command(s, line, limit_s, bell, tethered=tethered) for s, line in lines.items()}
+    running = {s.name: _Command(s, line, limit_s, bell, tethered, private) for s, line in lines.items()}
     outputs = {}
     while running:
         bell.listen()

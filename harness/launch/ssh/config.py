@@ -16,8 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from harness.model.site import BMC_PASSWORD_VARIABLE
-from harness.model.site import PASSWORD_VARIABLE as PASSWORD_VARIABLE
+from harness.model.site import BMC_PASSWORD_VARIABLE, PASSWORD_VARIABLE
 
 _DIRECTIVE = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.*\S)")
 _MAX_DEPTH = 16

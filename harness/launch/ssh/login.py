@@ -10,7 +10,8 @@ from paramiko import AuthenticationException, BadAuthenticationType, Message, PK
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob, UnknownKeyType
 
-from harness.launch.ssh.config import PASSWORD_VARIABLE, SshError, Target
+from harness.launch.ssh.config import SshError, Target
+from harness.model.site import PASSWORD_VARIABLE
 
 _KEYS_BEFORE_PASSWORD = 3
 """sshd hangs up after six failures, which a well-filled agent would use up."""

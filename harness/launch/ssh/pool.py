@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from harness.launch.interface import Shell
 from harness.launch.ssh.command import POLL_S, STOPPED, run_all, tether
-from harness.launch.ssh.config import PASSWORD_VARIABLE, SshConfig, SshError, Target
+from harness.launch.ssh.config import SshConfig, SshError, Target
 from harness.launch.ssh.connections import Connections, Session, StoppedError
 from harness.launch.ssh.host_keys import HOST_KEY_CHANGED, KnownHosts
 from harness.launch.ssh.login import Credentials
-from harness.model.site import Ssh
+from harness.model.site import PASSWORD_VARIABLE, Ssh
 from harness.model.step import Exit, ExitReason, Output
 
 __all__ = ["HOST_KEY_CHANGED", "PASSWORD_VARIABLE", "SshPool"]
@@ -52,24 +52,28 @@ class SshPool:
         *,
         switches: bool = False,
         together: bool = False,
+        private: str | None = None,
     ) -> dict[str, Output]:
         """Run each host's command line, `fan_out` at a time over all callers.
 
         With `together`, the commands start at once when every host has connected or failed to. They run under `sh`,
         and get SIGTERM if they are cut short, so that a stopped run leaves no load on the GPUs.
+        Each finds `private` in its environment, as in `Shell.run`.
         """
         retry_after_s = _TRAY_RETRY * self._settings.connect_seconds
 
         def connect(host: str) -> Session | Output:
             return self._open(host, stop, switches, retry_after_s)
 
+        tethered = together or private is not None
+        lines = {host: tether(["sh", "-c", line], private) for host, line in commands.items()} if tethered else commands
+
         def connect_and_run(host: str) -> Output:
-            return self._run({host: connect(host)}, commands, limit_s, stop, tethered=False)[host]
+            return self._run({host: connect(host)}, lines, limit_s, stop, tethered, private)[host]
 
         if not together:
             return self._fan_out(connect_and_run, commands, stop)
-        lines = {host: tether(["sh", "-c", line]) for host, line in commands.items()}
-        return self._run(self._fan_out(connect, commands, stop), lines, limit_s, stop, tethered=True)
+        return self._run(self._fan_out(connect, commands, stop), lines, limit_s, stop, tethered, private)
 
     def shell(self, host: str) -> Shell:
         """A Slurm login node. Its commands do not count against `fan_out`."""
@@ -119,21 +123,23 @@ class SshPool:
         lines: Mapping[str, str],
         limit_s: float,
         stop: Event,
-        *,
         tethered: bool,
+        private: str | None,
     ) -> dict[str, Output]:
         sessions = {found: lines[host] for host, found in opened.items() if isinstance(found, Session)}
         try:
-            ran = run_all(sessions, limit_s, stop, tethered=tethered)
+            ran = run_all(sessions, limit_s, stop, tethered=tethered, private=private)
         finally:
             for session in sessions:
                 self._connections.release(session)
         return {host: ran[host] if isinstance(found, Session) else found for host, found in opened.items()}
 
-    def _run_on_login_node(self, host: str, argv: Sequence[str], limit_s: float, stop: Event) -> Output:
+    def _run_on_login_node(
+        self, host: str, argv: Sequence[str], limit_s: float, stop: Event, private: str | None
+    ) -> Output:
         # Everything depends on this host, so it is tried again sooner than a tray.
         opened = self._open(host, stop, False, self._settings.connect_seconds)
-        return self._run({host: opened}, {host: tether(argv)}, limit_s, stop, tethered=True)[host]
+        return self._run({host: opened}, {host: tether(argv, private)}, limit_s, stop, True, private)[host]
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,8 +147,8 @@ class _LoginShell:
     pool: SshPool
     host: str
 
-    def run(self, argv: Sequence[str], limit_s: float, stop: Event) -> Output:
-        return self.pool._run_on_login_node(self.host, argv, limit_s, stop)
+    def run(self, argv: Sequence[str], limit_s: float, stop: Event, *, private: str | None = None) -> Output:
+        return self.pool._run_on_login_node(self.host, argv, limit_s, stop, private)
 
 
 def _allow_open_files() -> None:

@@ -1,8 +1,11 @@
-"""Reads the words that a waiver of release 0.1.0 stored. They are fixed, however messages are worded today."""
+"""Waivers of release 0.1.0, which name their findings in words. Those are fixed, however messages are worded today."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 
 from harness.model.finding import Finding, Status
+from harness.model.waiver import Waiver, WaiverKey, cover_of
 
 _NUMBER = r"(?<![\w.,-])-?\d+(?:,\d{3})*(?:\.\d+)?(?:e-\d+)?"
 _MEASURED = re.compile(rf"(?:\bis|runs at|it has) {_NUMBER}(?![\w-]{{2}})|\d%")
@@ -24,7 +27,31 @@ _WORDS_OF_CAUSE = {
 """The causes that share a check and a place with others, and have no value or metric to tell them apart."""
 
 
-def describes(words: str, finding: Finding) -> bool:
+@dataclass(frozen=True)
+class _WordedWaiver(Waiver):
+    """It is matched by its words until a run has been judged with it. The results then hold it with keys."""
+
+    def excuses(self, finding: Finding) -> bool:
+        for check, where, words in self.covers:
+            if (check, where) == (finding.check, finding.where) and _describes(words, finding):
+                return True
+        return cover_of(finding) in self.covers
+
+    def with_keys_among(self, findings: Iterable[Finding]) -> Waiver:
+        covered = [each for each in findings if each.status is Status.WAIVED and self.excuses(each)]
+        keys = tuple(map(WaiverKey.of, covered))
+        return replace(_as(Waiver, self), covers=tuple(map(cover_of, covered)), keys=keys)
+
+
+def waivers(stored: Iterable[Waiver]) -> tuple[Waiver, ...]:
+    return tuple(each if each.keys else _as(_WordedWaiver, each) for each in stored)
+
+
+def _as(kind: type[Waiver], waiver: Waiver) -> Waiver:
+    return kind(**{field.name: getattr(waiver, field.name) for field in fields(waiver)})
+
+
+def _describes(words: str, finding: Finding) -> bool:
     """Whether words stored for this check and place are about this finding. It reads only the finding's fields."""
     if not set(re.findall(r"\w+", finding.metric)) <= set(re.findall(r"\w+", words)):
         return False
