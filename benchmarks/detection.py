@@ -5,9 +5,11 @@ python -m benchmarks.detection [faults] [pairs] [slow] [healthy] [slow-gpu] [who
 """
 
 import argparse
+import math
 import random
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from harness.engine.catalogue import CHECKS
 from harness.model.finding import Phase, is_within
@@ -129,12 +131,24 @@ def healthy(number):
     )
 
 
-def slow_gpu(number):
-    """Whether a GPU that is 4% slow, in a rack with no peer, was the one item."""
-    draw, site = site_for("slow gpu", number)
-    gpu = place(draw, "gpu-slow-math", "r01")
-    results = simulate(1, f"gpu-slow-math:{gpu}:0.04", checks=[*WHOLE_TRAY[:2], *GEMM], **site)
+def gpus_of_one_rack(label, number, spread, *faults):
+    """`spread` is that of healthy GPUs in a burst, in percent. A launch's own noise of 0.2% is part of it."""
+    lasting = math.sqrt(spread**2 - 0.2**2) / 100
+    site = site_for(label, number)[1]
+    return simulate(1, *faults, checks=[*ALWAYS, *GEMM], simulator={"gpu_spread": lasting}, **site)
+
+
+def slow_gpu(spread, share, number):
+    """Whether a slow GPU, in a rack with no peer, was the one item."""
+    gpu = place(site_for("slow gpu", number)[0], "gpu-slow-math", "r01")
+    results = gpus_of_one_rack("slow gpu", number, spread, f"gpu-slow-math:{gpu}:{share}")
     return results.verdict == "rejected" and punch_list(results) == [(gpu, "gemm-slow")]
+
+
+def healthy_gpus(spread, number):
+    """Whether a healthy rack was rejected, and whether it got a warning."""
+    results = gpus_of_one_rack("healthy gpus", number, spread)
+    return results.verdict == "rejected", bool(results.diagnoses)
 
 
 def healthy_trays(number):
@@ -151,7 +165,7 @@ def healthy_trays(number):
 
 def healthy_curves(number):
     """How many of three racks were rejected. That is the fewest at which peers decide, and so the noisiest case."""
-    checks = [*WHOLE_TRAY[:3], "scale-up.curve", "scale-up.curve-peers"]
+    checks = [*ALWAYS, "scale-up.all-reduce", "scale-up.curve", "scale-up.curve-peers"]
     return bystanders(simulate(3, checks=checks, **site_for("curve", number)[1]), ())
 
 
@@ -212,11 +226,12 @@ def main():
                 f"healthy: {rejected} of {racks} racks and {fabrics} of {len(runs(834))} fabrics rejected; "
                 f"{again} sites were measured again"
             )
-        if "slow-gpu" in arguments.parts:
-            print(
-                f"a GPU 4% slow: caught and named in {sum(pool.map(slow_gpu, runs(300)))} of {len(runs(300))}",
-                flush=True,
-            )
+        for spread, shares in ((0.4, (0.04,)), (1.5, (0.04, 0.08, 0.12))) if "slow-gpu" in arguments.parts else ():
+            for share in shares:
+                caught = sum(pool.map(partial(slow_gpu, spread, share), runs(300)))
+                print(f"spread {spread}%, a GPU {share:.0%} slow: caught and named in {caught} of {len(runs(300))}")
+            rejected, warned = map(sum, zip(*pool.map(partial(healthy_gpus, spread), runs(1000)), strict=True))
+            print(f"spread {spread}%, healthy: of {len(runs(1000))}, {rejected} rejected, {warned} warned", flush=True)
         if "whole-tray" in arguments.parts:
             unmet, found, again = zip(*pool.map(healthy_trays, runs(375)), strict=True)
             print(

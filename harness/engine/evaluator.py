@@ -7,7 +7,7 @@ from datetime import timedelta
 from harness.engine.catalogue import BUILT_IN, registry_for
 from harness.engine.diagnosis import diagnose
 from harness.engine.normalize import normalize
-from harness.model.artifacts import Artifact, Measurement, Untested
+from harness.model.artifacts import Artifact, FreshFigure, Measurement, Untested
 from harness.model.errors import InputError
 from harness.model.finding import Finding, Phase, Status, host_of, is_within
 from harness.model.place import Place
@@ -59,6 +59,7 @@ class Evaluator:
             dry_run,
             tools=tuple(tool for each in self.checks for tool in each.tools),
             checks=self.registry.checks,
+            compared_figures=self.registry.figures,
             causes=self.registry.causes,
             diagnose=lambda findings: diagnose(plan, self.registry.causes, findings, ()),
         )
@@ -269,7 +270,7 @@ class Evaluator:
         artifacts = [
             item
             for item in parent.artifacts
-            if not isinstance(item, Measurement | Untested)
+            if not isinstance(item, Measurement | FreshFigure | Untested)
             or not (redone.intersection(item.racks) if item.racks else redone)
             if not (isinstance(item, Measurement) and item.where in measured)
         ]

@@ -32,6 +32,7 @@ from harness.model.artifacts import (
     Cable,
     Counts,
     ErrorHistory,
+    FreshFigure,
     Gauges,
     GpuFigure,
     LinkMap,
@@ -56,11 +57,11 @@ from harness.model.finding import (
 from harness.model.place import Place
 from harness.model.plan import Plan
 from harness.model.profile import Profile
-from harness.model.requirements import some_of
 from harness.model.results import FabricResult, RackResult, Results, Retest, StepResult
 from harness.model.site import FABRIC
 from harness.model.step import ExitReason, Record, Visit
 from harness.model.waiver import missing_trays
+from harness.model.wording import some_of
 from harness.sdk import out_of_reach
 from harness.sdk.context import NOT_IMPORTED, Redo
 from harness.sdk.evidence import Evidence
@@ -214,6 +215,7 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         findings=tuple(findings),
         retest=_retest(plan, parent, evaluator.run.redo) if parent and evaluator.run.redo else None,
         figures=artifacts(Measurement),
+        fresh_figures=artifacts(FreshFigure),
         gpu_figures=artifacts(GpuFigure),
         matrices=artifacts(Matrix),
         link_maps=artifacts(LinkMap),

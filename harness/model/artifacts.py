@@ -32,6 +32,16 @@ class Measurement:
 
 
 @dataclass(frozen=True, slots=True)
+class FreshFigure:
+    """The launches with which a comparison measured a domain's figure again."""
+
+    name: str
+    where: str
+    racks: tuple[str, ...]
+    samples: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Gauges:
     """One quantity as read of each GPU or port of a domain, for analysis. It is a grid, to keep results.json small."""
 
@@ -67,7 +77,9 @@ class GpuFigure:
     trays: tuple[str, ...]
     values: tuple[float | None, ...]
     edge_percent: float | None = None
-    """How far under the median a GPU may be, if the figure is judged."""
+    """How far under the healthy level a GPU may be, if the figure is judged."""
+    level: float | None = None
+    """The median of the healthy GPUs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +210,7 @@ LEFT_OUT = "left out by the site"
 
 Artifact = (
     Measurement
+    | FreshFigure
     | Gauges
     | GpuFigure
     | Matrix

@@ -1,8 +1,9 @@
 """What a site asks of an acceptance, in a form that can be compared item by item."""
 
 import hashlib
-from collections.abc import Collection
 from dataclasses import dataclass
+
+from harness.model.wording import some_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +53,3 @@ class Requirements:
         """A digest of the terms that decide one check."""
         values = [(key, term.value) for key, term in sorted(self.terms.items()) if check in term.checks]
         return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
-
-
-def some_of(names: Collection[str], shown: int = 3) -> str:
-    listed = ", ".join(list(names)[:shown])
-    return f"{listed} and {len(names) - shown} more" if len(names) > shown else listed

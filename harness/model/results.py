@@ -9,6 +9,7 @@ from harness.model.artifacts import (
     Cable,
     Counts,
     ErrorHistory,
+    FreshFigure,
     Gauges,
     GpuFigure,
     LinkMap,
@@ -143,6 +144,7 @@ class Results:
     """The Markdown of those on the punch list that are not shipped with rackcheck."""
     gauges: tuple[Gauges, ...] = ()
     attachments: tuple[Attachment, ...] = ()
+    fresh_figures: tuple[FreshFigure, ...] = ()
     gpu_figures: tuple[GpuFigure, ...] = ()
 
     offset_s: float = 0

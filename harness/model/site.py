@@ -244,6 +244,7 @@ class Simulator(Table):
     moved: dict[str, str] = Field(default_factory=dict)
     """By slot: the slot whose first tray is now there."""
     noise: float = Field(0.01, ge=0, le=0.2)
+    gpu_spread: float = Field(0.0035, ge=0, le=0.2)
     driver: str | None = None
     soak_hours: float = Field(1, gt=0)
 

@@ -51,7 +51,7 @@ def _plot(figure: GpuFigure, marked: set[tuple[str, str]]) -> Plot:
         for x, value in enumerate(figure.values)
         if value is not None
     }
-    middle = median(value for _, value in points.values())
+    middle = figure.level or median(value for _, value in points.values())
     named = [where for where in points if (figure.name, where) in marked]
     series = [Series(where, [points[where]], True) for where in named]
     if len(named) > _MOST_NAMED:
@@ -62,7 +62,7 @@ def _plot(figure: GpuFigure, marked: set[tuple[str, str]]) -> Plot:
     ticks = [((index + 0.5) * per_tray - 0.5, figure.trays[index][-9:]) for index in range(0, len(figure.trays), step)]
     ticks += [(-1, ""), (len(figure.values), "")]
     lowest = round(middle * (1 - figure.edge_percent / 100), 1) if figure.edge_percent else None
-    note = f"{len(points)} GPUs, by tray. Dotted: the median, {number(round(middle, 1))} {figure.unit}."
+    note = f"{len(points)} GPUs, by tray. Dotted: the healthy GPUs' median, {number(round(middle, 1))} {figure.unit}."
     note += (
         f" Dashed: the floor that it sets, {figure.edge_percent:g}% lower."
         if lowest

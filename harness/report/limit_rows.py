@@ -7,7 +7,7 @@ from harness.model.criteria import Criteria, Limit
 from harness.model.finding import Basis, Phase
 from harness.model.plan import nic_gbit_s_of
 from harness.model.site import Site
-from harness.sdk.limits import amount
+from harness.model.wording import amount
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from harness.model.artifacts import Artifact
+from harness.compare.comparison import Fresh
+from harness.compare.rule import Rule
+from harness.model.artifacts import Artifact, Measurement
 from harness.model.criteria import Limit
 from harness.model.finding import Finding, Phase, phase_of
 from harness.model.plan import Domain
@@ -52,6 +54,24 @@ class Stage(IntEnum):
 
 
 @dataclass(frozen=True)
+class Figure:
+    """How a figure that a check yields is compared with other racks' or trays', and with its own past."""
+
+    name: str
+    again: Callable[["Context", Measurement, int], Fresh] | None
+    """Measures it afresh in so many launches. None where its own check compares it."""
+    rule: Rule = field(default_factory=Rule)
+    limit: str = "consistency.rack"
+    """The name of its limit between racks."""
+    fresh_launches: int | None = None
+    """By default it is `method.confirmations`."""
+    tray_cause: str | None = None
+    """What a tray that is behind its rack points to."""
+    explain: Callable[["Context", Measurement, Finding], Iterable[Finding]] | None = None
+    """Looks for the part that makes a whole rack slow."""
+
+
+@dataclass(frozen=True)
 class Check:
     """A function from evidence and limits to findings. It asks its `Run` for the steps that it needs.
 
@@ -85,6 +105,8 @@ class Check:
     """Asks for the readings that it will compare with. They are taken before any load, whatever the run leaves out."""
     lacks: Lacks | None = None
     """Finds, before any load, what the site lacks for running it."""
+    figures: Sequence[Figure] = ()
+    """Those of its figures that are compared."""
 
     @property
     def position(self) -> tuple[int, int, int, int]:
@@ -112,6 +134,7 @@ class Traits(TypedDict, total=False):
     order: int
     first_readings: FirstReadings
     lacks: Lacks
+    figures: Sequence[Figure]
 
 
 def domain_check(

@@ -12,7 +12,7 @@ from harness.model.plan import Domain, Plan, Repaired
 from harness.model.step import Command, ExitReason, Record, Step, StepKind
 from harness.model.waiver import is_missing, missing_trays
 from harness.sdk.cause import Cause
-from harness.sdk.check import Check, Needs
+from harness.sdk.check import Check, Figure, Needs
 from harness.sdk.evidence import Evidence, K, Memo
 from harness.sdk.facts import Alert, Allocated, Drained, Fact, Unwatched, Watched
 from harness.sdk.tool import Tool
@@ -69,6 +69,7 @@ class Context:
     parent_figures: tuple[Measurement, ...] = ()
     """In a retest: the parent run's figures, which serve as peers."""
     checks: Mapping[str, Check] = field(default_factory=dict)
+    compared_figures: Mapping[str, Figure] = field(default_factory=dict)
     causes: Mapping[str, Cause] = field(default_factory=dict)
     diagnose: Callable[[Sequence[Finding]], Sequence[Diagnosis]] = lambda findings: ()
     """The punch list that some findings give."""

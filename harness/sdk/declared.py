@@ -12,7 +12,7 @@ from harness.model.profile import Profile
 from harness.model.site_check import check_name
 from harness.sdk import gates
 from harness.sdk.cause import Cause
-from harness.sdk.check import EVERY, WITH_SLURM, Check, Needs, Traits, domain_check, site_check
+from harness.sdk.check import EVERY, WITH_SLURM, Check, Figure, Needs, Traits, domain_check, site_check
 from harness.sdk.context import Context
 from harness.sdk.judging import Declared, Each, Function
 from harness.sdk.tool import Tool
@@ -95,6 +95,7 @@ def check(
         words = about or function.__doc__ or name
         # Only a comparison of racks has to wait for the other racks.
         if each is Each.RACK and peers:
+            traits["figures"] = [Figure(name, None, declared.rule, peers)]
             return site_check(name, cause, about=words, **traits)(declared.judge_site)
         return domain_check(name, cause, about=words, **traits)(declared.judge_domain)
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 from harness.model.criteria import Limit
 from harness.model.finding import Basis, DataPath, Finding, Status
 from harness.model.plan import Plan
+from harness.model.wording import amount
 
 H = TypeVar("H", bound=Hashable)
 
@@ -27,12 +28,6 @@ def at_most(value: float, limit: Limit, where: str, what: str) -> Finding:
 def passed(where: str) -> Finding:
     """Cached: a soak passes the same places in every cycle."""
     return Finding(Status.PASS, where)
-
-
-def amount(value: float, unit: str | None) -> str:
-    text = f"{value:.0e}" if unit == "BER" and value else f"{value:,.2f}".rstrip("0").removesuffix(".")
-    text = f"{value:.2g}" if unit != "BER" and 0 < abs(value) < 0.01 else text
-    return text if unit in (None, "", "BER") else f"{text}%" if unit == "%" else f"{text} {unit}"
 
 
 def bandwidth_limit(plan: Plan, name: str, reference: float, unit: str = "GB/s") -> Limit:

@@ -3,13 +3,14 @@
 import pkgutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 
 from harness.model.errors import InputError, suggest
 from harness.model.skips import names_check
 from harness.sdk.cause import OPTICS, Cause
-from harness.sdk.check import Check
+from harness.sdk.check import Check, Figure
 from harness.sdk.tool import Tool
 
 
@@ -48,6 +49,11 @@ class Registry:
         for name, cause in self.causes.items():
             causes |= (added if name == before_cause else {}) | {name: cause}
         return Registry(dict(sorted(merged.items(), key=lambda item: item[1].position)), causes)
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        """The figures that are compared, by name."""
+        return {figure.name: figure for check in self.checks.values() for figure in check.figures}
 
     def named(self, pattern: str) -> list[Check]:
         """A site's [skip] names a check, a phase, or checks by a pattern."""

@@ -6,9 +6,9 @@ from harness.sim.world import Call, Reply, World, as_json
 
 _SOFTWARE = "PyTorch 2.9.0+cu130, CUDA 13.0, cuBLAS of 595773576 bytes"
 _REPEATS = {"bf16": 15840, "fp8": 26400, "fp32": 640}
-# How much healthy GPUs differ for good, and how much a launch differs as a share of the site's noise. A burst's two
-# give the 0.4% published for one rack. The sustained ones are assumptions.
-_BURST_SPREAD, _BURST_NOISE = 0.0035, 0.2
+# How much healthy GPUs differ for good, and how much a launch differs as a share of the site's noise. A burst's noise
+# and the default `simulator.gpu_spread` give the 0.4% published for one rack. The sustained ones are assumptions.
+_BURST_NOISE = 0.2
 _SUSTAINED_SPREAD, _SUSTAINED_NOISE = 0.015, 0.5
 _RATE_BY_POWER = 0.7
 """The rate goes as the power limit to this power."""
@@ -45,7 +45,9 @@ def _gpu(world: World, call: Call, gpu: int, rack: float) -> dict[str, object]:
     def noise(name: str, share: float) -> float:
         return world.noise(call.key, where, name, sigma=share * world.settings.noise)
 
-    burst = model.burst_tflop_s * world.own_share(where, "burst", _BURST_SPREAD) * noise("burst", _BURST_NOISE)
+    burst = (
+        model.burst_tflop_s * world.own_share(where, "burst", world.settings.gpu_spread) * noise("burst", _BURST_NOISE)
+    )
     rates = {
         "burst": burst,
         "bf16": model.bf16_tflop_s * chip * noise("bf16", _SUSTAINED_NOISE),

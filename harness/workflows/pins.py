@@ -10,9 +10,9 @@ import tomlkit
 from harness.engine.catalogue import BUILT_IN, registry_for
 from harness.model.errors import InputError
 from harness.model.plan import PlannedCable
-from harness.model.requirements import some_of
 from harness.model.site import Rack, Site
 from harness.model.variables import settings_among
+from harness.model.wording import some_of
 from harness.store import criteria_file, files, pin_file, settings
 from harness.store.cabling_plan import cabling_of
 from harness.store.migrations import pins as old_pins

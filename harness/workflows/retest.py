@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from harness.engine.due_checks import requirements_of
@@ -10,7 +11,7 @@ from harness.engine.planner import rack_hours
 from harness.ledger.events import events_of
 from harness.model import hosts
 from harness.model.errors import InputError
-from harness.model.finding import Phase
+from harness.model.finding import Phase, Status
 from harness.model.plan import Plan
 from harness.model.results import Results
 from harness.model.step import StepKind
@@ -24,8 +25,9 @@ from harness.workflows.plan import plan_for
 from harness.workflows.return_trays import with_trays_returned
 from harness.workflows.run import create_folder, warnings_for
 from harness.workflows.score import score_by
+from harness.workflows.site_consistency import compare_accepted
 from harness.workflows.site_ledger import open_history, open_ledger
-from harness.workflows.todays_results import requirements_in
+from harness.workflows.todays_results import SiteReader, requirements_in
 from harness.workflows.visit import Concluded, Controls, visit
 
 
@@ -89,7 +91,14 @@ def _plan(
     ledger = open_ledger(
         site, history, events_of(before, contents.plan.site, requirements=requirements_in(contents.plan))
     )
-    plan, debt = retest_plan.retest_from(ledger, plan, contents.plan, before, repairs)
+    reader, folders = SiteReader(site.site, read_only=True), {run.run: run.folder for run in ledger.runs}
+
+    @cache
+    def results_of(run: str) -> Results:
+        return before if run == before.run else reader.results(RunFolder(history.folder / folders[run]))
+
+    slow = [finding for finding in compare_accepted(ledger, results_of) if finding.status is Status.FAIL]
+    plan, debt = retest_plan.retest_from(ledger, plan, contents.plan, before, repairs, slow)
     reasons = {key: list(filter(None, own)) for key, own in debt.reasons.items()}
     return baselines.with_earlier(plan, history, ledger), before, reasons
 

@@ -10,7 +10,7 @@ from harness.ledger.owed import Debt, debt_of, raised_conditions
 from harness.model.criteria import RepairKind
 from harness.model.errors import InputError, suggest
 from harness.model.failure import Source
-from harness.model.finding import Phase, SkipReason, host_of
+from harness.model.finding import Finding, Phase, SkipReason, host_of
 from harness.model.place import Place
 from harness.model.plan import Plan, Repaired
 from harness.model.profile import Profile
@@ -27,8 +27,13 @@ def options_for(parent: Plan, racks: Sequence[str], partners: Sequence[str]) -> 
     return Options(scope.profile, phases, racks or scope.racks, partners or scope.partners)
 
 
-def retest_from(ledger: Ledger, plan: Plan, parent: Plan, before: Results, repairs: Sequence[str]) -> tuple[Plan, Debt]:
-    """The plan of the retest, and why it owes what it does. The ledger holds the parent, whose results are `before`."""
+def retest_from(
+    ledger: Ledger, plan: Plan, parent: Plan, before: Results, repairs: Sequence[str], slow: Sequence[Finding] = ()
+) -> tuple[Plan, Debt]:
+    """The plan of the retest, and why it owes what it does. The ledger holds the parent, whose results are `before`.
+
+    `slow` are the failures that only the comparison of all accepted racks shows.
+    """
     _refuse_if_unlike(plan, parent, before)
     _refuse_if_a_check_was_dropped(plan, parent)
     raised = raised_conditions(ledger, plan)
@@ -37,6 +42,11 @@ def retest_from(ledger: Ledger, plan: Plan, parent: Plan, before: Results, repai
     own = stated_repairs(plan, repairs)
     debt = debt_of(ledger, plan, next(run for run in ledger.runs if run.run == before.run), own)
     _add_what_the_parent_lacks(debt, ledger, plan, parent, before)
+    comparisons = dict.fromkeys(raised.comparisons)
+    for finding in slow:
+        if finding.phase in plan.scope.phases and set(finding.racks or ()).intersection(plan.scope.racks):
+            debt.add(finding.where, finding.phase, finding.message)
+            comparisons[finding.where, finding.phase] = None
     scope = replace(
         plan.scope,
         id=plan.scope.id.replace(plan.scope.profile, "retest"),
@@ -45,6 +55,7 @@ def retest_from(ledger: Ledger, plan: Plan, parent: Plan, before: Results, repai
         assumed=debt.repairs(Source.PRESUMED),
         owed=replace(
             raised,
+            comparisons=tuple(comparisons),
             phases=tuple(
                 (each.name, phase) for each in plan.domains for phase in Phase if (each.name, phase) in debt.reasons
             ),

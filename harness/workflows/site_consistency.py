@@ -1,65 +1,85 @@
-"""Each accepted domain against all others, from the stored figures, so that the first delivery at last has peers."""
+"""Compares every accepted rack with all the others, so that the first delivery at last has peers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from statistics import median
 
-from harness.checks.compute import racks
-from harness.checks.scale_up import curve
+from harness.compare.comparison import compare
+from harness.compare.references import Part, value_of
+from harness.compare.rule import Limits, Rule
+from harness.compare.statistics import percent_behind
+from harness.engine.catalogue import registry_for
+from harness.ledger.book import NOW, Ledger
+from harness.ledger.standing import standings
 from harness.model.artifacts import Measurement
-from harness.model.criteria import Criteria
 from harness.model.finding import Finding, Status, phase_of
 from harness.model.results import Results
-from harness.sdk.statistics import noise_of, percent_below, threshold
 from harness.store import criteria_file
 
+ResultsOf = Callable[[str], Results]
+"""Gives a run's results by its id."""
 
-def compare_all(criteria: Criteria, accepted: Mapping[str, Results]) -> Iterator[Finding]:
+
+def compare_accepted(ledger: Ledger, results_of: ResultsOf) -> tuple[Finding, ...]:
+    """Each accepted rack against the others. Measuring a slow rack again with other settings does not make it level."""
+    accepted = {}
+    for standing in standings(ledger)[0]:
+        if standing.basis and standing.is_accepted:
+            accepted[standing.name] = results_of(standing.basis.run)
+    findings = list(_compare_all(ledger, accepted))
+    unsure = {(rack, each.check) for each in findings if each.status is Status.WARN for rack in each.racks or ()}
+    for rack in sorted({rack for rack, _ in unsure} & accepted.keys()):
+        for run in _earlier_acceptances(ledger, rack, accepted[rack].run):
+            for finding in _compare_all(ledger, accepted | {rack: results_of(run)}):
+                if finding.status is Status.FAIL and rack in (finding.racks or ()) and (rack, finding.check) in unsure:
+                    message = f"{finding.message} in run {run}, and no comparable figure has cleared that"
+                    findings.append(replace(finding, message=message))
+    return tuple(findings)
+
+
+def _earlier_acceptances(ledger: Ledger, rack: str, latest: str) -> Iterator[str]:
+    """The other runs that have accepted a rack since it was last repaired."""
+    repairs = [each.at for each in ledger.changes(rack) if each.change.is_repair and each.at < NOW]
+    for run in ledger.runs:
+        has_accepted = run.can_accept and rack in run.racks and run.racks[rack].verdict.is_acceptance
+        if has_accepted and run.run != latest and all(repaired <= run.started for repaired in repairs):
+            yield run.run
+
+
+def _compare_all(ledger: Ledger, accepted: Mapping[str, Results]) -> Iterator[Finding]:
     """`accepted` gives the run that accepted each rack."""
     by_domain = {results.racks[rack].domain: results for rack, results in accepted.items()}
     if len(by_domain) < 2:
         return
-    groups: dict[tuple[str, str], dict[str, Measurement]] = defaultdict(dict)
+    registry, criteria = registry_for(ledger.site), ledger.criteria
+    limits = criteria_file.newer_limits(criteria) | criteria.limits
+    for check in registry.checks.values():
+        limits |= {name: limit for name, limit in check.limits.items() if limit}
+    groups: dict[tuple[str, str], dict[str, Part]] = defaultdict(dict)
     for domain, results in by_domain.items():
-        for figure in (figure for figure in results.figures if figure.where == domain and _limit_of(figure)):
-            groups[figure.name, figure.setup][domain] = figure
-    for group in groups.values():
-        noise = noise_of(criteria, group.values())
-        for domain, figure in group.items():
-            finding = _against(criteria, figure, [other for other in group.values() if other is not figure], noise)
-            excused = finding.status is Status.FAIL and _was_waived(by_domain[domain], figure)
-            yield replace(
-                finding,
-                status=Status.WAIVED if excused else finding.status,
-                racks=figure.racks,
-                check=figure.name,
-                phase=phase_of(figure.name),
-            )
+        for figure in results.figures:
+            if figure.where == domain and figure.name in registry.figures:
+                best = _better_of_first_and_fresh(results, figure, registry.figures[figure.name].rule)
+                groups[figure.name, figure.setup][domain] = Part(best, run=results.run)
+    for (name, _), parts in groups.items():
+        declared = registry.figures[name]
+        for outcome in compare(list(parts.values()), declared.rule, Limits(criteria.method, limits[declared.limit])):
+            figure = outcome.part.figure
+            alone = Finding(Status.WARN, figure.where, f"{name} has no peer that was measured with the same settings")
+            finding = replace(outcome.finding or alone, racks=figure.racks, check=name, phase=phase_of(name))
+            if finding.status is Status.FAIL and _was_waived(by_domain[figure.where], figure):
+                finding = replace(finding, status=Status.WAIVED)
+            yield finding
 
 
-def _limit_of(figure: Measurement) -> str | None:
-    if figure.path:
-        return "consistency.rack"
-    return racks.LIMIT if figure.name in racks.FIGURES else curve.LIMITS.get(figure.name)
-
-
-def _against(criteria: Criteria, figure: Measurement, others: list[Measurement], noise: float) -> Finding:
-    if not others:
-        return Finding(Status.WARN, figure.where, f"{figure.name} has no peer that was measured with the same settings")
-    limit = (criteria_file.newer_limits(criteria) | criteria.limits)[str(_limit_of(figure))]
-    alike = [other for other in others if other.software == figure.software]
-    decisive = len(alike) + 1 >= criteria.method.racks_to_compare
-    peers = alike if decisive else others
-    gap = percent_below(figure.value, median(peer.value for peer in peers))
-    is_time = figure.name in curve.LIMITS
-    side = "below" if gap > 0 else "above"
-    gap = -gap if is_time else gap
-    edge = threshold(criteria, limit.fail, noise, len(figure.samples), sum(len(peer.samples) for peer in peers))
-    status = Status.FAIL if decisive else Status.WARN
-    message = f"{figure.name} is {abs(gap):.1f}% {side} {len(peers)} peers"
-    message += "" if peers == alike else ", not all on the same software"
-    return Finding(Status.PASS if gap <= edge else status, figure.where, message, gap, edge, "%", limit.basis)
+def _better_of_first_and_fresh(results: Results, figure: Measurement, rule: Rule) -> Measurement:
+    """An unlucky first figure that its own run has cleared must not count against the rack again."""
+    for measured in results.fresh_figures:
+        if (measured.name, measured.where) == (figure.name, figure.where):
+            fresh = replace(figure, samples=measured.samples)
+            if percent_behind(value_of(figure, rule), value_of(fresh, rule), rule.worse) > 0:
+                return fresh
+    return figure
 
 
 def _was_waived(results: Results, figure: Measurement) -> bool:

@@ -6,20 +6,20 @@ from dataclasses import replace
 from functools import cache
 
 from harness import __version__
-from harness.ledger.book import NOW, Ledger
+from harness.ledger.book import Ledger
 from harness.ledger.events import RunEvents
 from harness.ledger.past import earlier_failures
 from harness.ledger.standing import Standing, since_basis, standings
 from harness.model import coverage, hosts
 from harness.model.finding import Finding, Status, Verdict
-from harness.model.requirements import some_of
 from harness.model.results import Results
 from harness.model.site import FABRIC
 from harness.model.site_status import Lapsed, LostRun, RackStatus, SiteStatus, Stage
+from harness.model.wording import some_of
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
 from harness.workflows.pins import PIN_AGAIN, pin_faults
-from harness.workflows.site_consistency import compare_all
+from harness.workflows.site_consistency import compare_accepted
 from harness.workflows.site_ledger import open_history, open_ledger, time_at
 from harness.workflows.todays_results import SiteReader
 
@@ -45,14 +45,12 @@ def status_from(
     results_of = cache(lambda run: read(by_name[run]))
     of_racks, of_fabrics = standings(ledger)
     units = {rack.name: rack.unit for rack in site.racks}
-    racks = [_shown(ledger, each, units[each.name], results_of) for each in of_racks]
+    consistency = compare_accepted(ledger, results_of)
+    racks = [_unless_slow(each, _shown(ledger, each, units[each.name], results_of), consistency) for each in of_racks]
     fabrics = [_shown(ledger, each, each.name, results_of) for each in of_fabrics]
     used = [results_of(run) for run in cited_runs(racks, fabrics)]
     accepted = {each.name: results_of(each.basis.run) for each in of_racks if each.basis and each.is_accepted}
-    consistency = _consistency(ledger, accepted, results_of)
-    slow = {finding.where: finding for finding in reversed(consistency) if finding.status is Status.FAIL}
     obstacles = (
-        *(f"{where}: {finding.message}" for where, finding in sorted(slow.items())),
         *(
             f"{each.name}: {reason}; retest {each.lapsed.folder}"
             for each in (*racks, *fabrics[-1:])
@@ -68,7 +66,7 @@ def status_from(
         ),
     )
     waivers = tuple(dict.fromkeys(waiver for own in used for waiver in by_name[own.run].waivers))
-    if slow or any(each.stage is Stage.REJECTED for each in (*racks, *fabrics)):
+    if any(each.stage is Stage.REJECTED for each in (*racks, *fabrics)):
         verdict = Verdict.REJECTED
     elif obstacles:
         verdict = Verdict.INCOMPLETE
@@ -142,25 +140,15 @@ def _shown(ledger: Ledger, standing: Standing, unit: str, results_of: Callable[[
     )
 
 
-def _consistency(
-    ledger: Ledger, accepted: dict[str, Results], results_of: Callable[[str], Results]
-) -> tuple[Finding, ...]:
-    """Each rack against the others. Measuring a slow rack again with other settings does not make it level."""
-    findings = list(compare_all(ledger.criteria, accepted))
-    unsure = {(rack, f.check) for f in findings if f.status is Status.WARN for rack in f.racks or ()}
-    for rack in sorted({rack for rack, _ in unsure} & accepted.keys()):
-        changed = max(
-            (each.at for each in ledger.changes(rack) if each.change.is_repair and each.at < NOW), default=None
-        )
-        for run in ledger.runs:
-            earlier = run.can_accept and run.run != accepted[rack].run and (changed is None or changed <= run.started)
-            if earlier and rack in run.racks and run.racks[rack].verdict.is_acceptance:
-                findings += [
-                    replace(f, message=f"{f.message} in run {run.run}, and no comparable figure has cleared that")
-                    for f in compare_all(ledger.criteria, accepted | {rack: results_of(run.run)})
-                    if f.status is Status.FAIL and rack in (f.racks or ()) and (rack, f.check) in unsure
-                ]
-    return tuple(findings)
+def _unless_slow(standing: Standing, shown: RackStatus, consistency: Sequence[Finding]) -> RackStatus:
+    """An accepted rack that the later deliveries show to be slow is rejected."""
+    reasons = [each.message for each in consistency if each.status is Status.FAIL and shown.name in (each.racks or ())]
+    if not reasons or not (basis := standing.basis):
+        return shown
+    lapsed = Lapsed(
+        basis.run, basis.folder, basis.dated + (basis.ended - basis.started), basis.signers, (reasons[0],), None
+    )
+    return replace(shown, stage=Stage.REJECTED, lapsed=lapsed)
 
 
 def _unsigned(racks: Sequence[RackStatus], fabrics: Sequence[RackStatus]) -> Iterator[str]:

@@ -102,8 +102,9 @@ def test_a_rack_that_has_slowed_since_its_baseline_fails():
     assert punch_list(results) == [("r01", "regression")]
 
 
-def test_half_a_rack_that_is_slow_does_not_pass_in_silence():
-    results = run("probe", slowed(0.1, indexes=(0, 1)), on=None)
+def test_half_a_rack_that_is_slow_is_rejected():
+    results = run("probe", slowed(0.2, indexes=(0, 1)), on=None)
+    assert results.verdict == "rejected"
     assert [(item.part, item.code) for item in results.diagnoses] == [("r01", "gemm-slow")]
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from harness.engine.judge import judge
-from tests.support.simulation import collect, punch_list, small_plan
-from tests.support.tampering import ALWAYS, Edited, scaled
+from tests.support.simulation import collect, punch_list, small_plan, verdicts
+from tests.support.tampering import ALWAYS, Edited, scaled, swap
 
 RACKS = (*ALWAYS, "scale-up.all-reduce", "scale-up.rack-peers")
 
@@ -26,7 +26,7 @@ def test_a_rack_that_has_turned_slow_fails_and_clears_nobody(racks, share):
 
 def test_a_site_that_is_slower_throughout_when_measured_again_fails_only_its_suspect():
     plan = small_plan(4, "rack-slow:r01:0.05", checks=RACKS)
-    assert punch_list(judge(collected(plan, "all_reduce-confirm", 0.9))) == [("r01", "rack-slow")]
+    assert punch_list(judge(collected(plan, "all_reduce-confirm", 0.95))) == [("r01", "rack-slow")]
 
 
 def test_a_peer_that_was_lucky_the_second_time_rejects_no_other():
@@ -45,3 +45,22 @@ def test_a_tray_that_has_turned_slow_fails():
 
     results = judge(collect(plan, Turning(plan, "tray-", scaled(0.9), "r01-t03")))
     assert punch_list(results) == [("r01-t01", "tray-slow"), ("r01-t03", "tray-slow")]
+
+
+def test_fresh_launches_far_under_the_floor_reject_and_clear_nobody():
+    plan = small_plan(3, "rack-slow:r01:0.05", checks=RACKS)
+
+    class Levelling(Edited):
+        def _edited(self, outcome):
+            self.edit = scaled(0.5 / 0.95 if outcome.step.id.startswith("r01") else 0.5)
+            return super()._edited(outcome)
+
+    results = judge(collect(plan, Levelling(plan, "all_reduce-confirm", None)))
+    assert verdicts(results) == dict.fromkeys(("r01", "r02", "r03"), "rejected")
+
+
+def test_a_rack_with_another_nccl_is_compared_with_the_rest_and_the_report_says_so():
+    plan = small_plan(4, "rack-slow:r01:0.05", checks=RACKS)
+    results = judge(collect(plan, Edited(plan, "r01/", swap(r"NCCL version [\d.]+", "NCCL version 2.99.1"))))
+    assert punch_list(results) == [("r01", "rack-slow")]
+    assert [gap.racks for gap in results.not_tested if "same software" in gap.what] == [("r01",)]

@@ -263,3 +263,14 @@ def test_one_fault_is_one_earlier_failure_and_leaves_no_warning_once_it_is_repai
     assert f"first in {results_of(first)['run']}" in results_of(rejected)["diagnoses"][0]["history"]
     fixed = life.now().retest(rejected)
     assert (len(earlier(fixed)), results_of(fixed)["diagnoses"]) == (1, [])
+
+
+def test_a_first_delivery_that_later_ones_show_slow_is_rejected_until_a_retest_finds_it_level(tmp_path):
+    life = SiteLife(tmp_path, 3)
+    first = life.now("latency-high:r01").run("--rack", "r01")
+    life.run("--rack", "r[02-03]")
+    assert life.stages() == ["rejected", "accepted", "accepted"]
+    again = life.retest(first, code=1)
+    assert open_items(results_of(again)) == [("r01", "curve")]
+    life.now().retest(again)
+    assert life.stages() == ["accepted"] * 3

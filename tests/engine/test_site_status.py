@@ -28,6 +28,7 @@ CHECKS = (
     "scale-out.alltoall",
     "scale-out.unit",
 )
+EVERY_FIGURE = (*CHECKS, "scale-up.curve", "compute.gemm-bf16", "compute.memory-bandwidth")
 SIGNED = (Signer("01-engineer", "engineer@example.com", "engineer", START, True, ()),)
 
 
@@ -43,8 +44,8 @@ class StoredRun:
         return events_of(self.results, self.site, self.signers, self.folder)
 
 
-def past(size, *faults, day=0, **keys):
-    plan = small_plan(size, *faults, checks=CHECKS, per_unit=2, now=START + timedelta(days=day), **keys)
+def past(size, *faults, day=0, checks=CHECKS, **keys):
+    plan = small_plan(size, *faults, checks=checks, per_unit=2, now=START + timedelta(days=day), **keys)
     return StoredRun(judge(collect(plan)), SIGNED, plan.site, f"day-{day}")
 
 
@@ -135,3 +136,31 @@ def test_a_repair_that_a_retest_of_the_fabric_cannot_prove_needs_another(two_rac
     fabric, stated = past(2, day=1, phases=[Phase.LINKS, Phase.SCALE_OUT]), (Repaired("r01-t02", kind),)
     retested = replace(fabric.results, retest=Retest("fabric", (), stated, {}, stated=stated))
     assert [rack.stage for rack in status(two_racks, replace(fabric, results=retested)).racks] == [stage, "signed"]
+
+
+@pytest.fixture(scope="module")
+def deliveries():
+    """Three racks that were accepted one at a time, with every kind of figure."""
+    return [past(3, day=day, only=[f"r0{day + 1}"], checks=EVERY_FIGURE) for day in range(3)]
+
+
+@pytest.mark.parametrize("slow", range(3))
+@pytest.mark.parametrize(
+    ("name", "factor"),
+    [
+        ("scale-up.all-reduce", 0.94),
+        ("scale-up.latency", 2.7),
+        ("scale-up.time-4m-32m", 1.6),
+        ("compute.gemm-bf16", 0.75),
+        ("compute.memory-bandwidth", 0.9),
+    ],
+)
+def test_a_slow_rack_is_rejected_whatever_its_figure_and_whenever_it_came(deliveries, slow, name, factor):
+    results = deliveries[slow].results
+    figures = [
+        replace(figure, samples=tuple(factor * each for each in figure.samples)) if figure.name == name else figure
+        for figure in results.figures
+    ]
+    runs = [*deliveries]
+    runs[slow] = replace(runs[slow], results=replace(results, figures=tuple(figures)))
+    assert [rack.stage for rack in status(*runs).racks] == ["rejected" if n == slow else "signed" for n in range(3)]

@@ -44,11 +44,24 @@ def collect(plan, launcher=None, store=None):
     return contents
 
 
-def simulate(racks, *faults, generation="gb300", seed=7, name="test", per_unit=None, extra="", noise=0.01, **options):
-    """`extra` is put at the top of the site file, so its keys must be dotted."""
+def simulate(
+    racks,
+    *faults,
+    generation="gb300",
+    seed=7,
+    name="test",
+    per_unit=None,
+    extra="",
+    noise=0.01,
+    simulator=None,
+    **options,
+):
+    """`extra` is put at the top of the site file, so its keys must be dotted. `simulator` adds to that table."""
     text = (
         extra + "\n" + simulated_site(racks, generation, faults, name=name, seed=seed, per_unit=per_unit, noise=noise)
     )
+    for key, value in (simulator or {}).items():
+        text = text.replace("[simulator]\n", f"[simulator]\n{key} = {value}\n")
     return judge(collect(plan_for(text, **options)))
 
 

@@ -17,9 +17,10 @@ from harness.checks.bmc.readings import (
 )
 from harness.model.finding import LEAK, Finding, Status
 from harness.model.plan import Domain
+from harness.model.wording import amount
 from harness.sdk.check import CheckOutput, domain_check
 from harness.sdk.context import Context
-from harness.sdk.limits import amount, passed
+from harness.sdk.limits import passed
 from harness.tools.redfish import Bmc, Health, Sensor
 
 SEVERITIES = {"Critical": Status.FAIL, "Warning": Status.WARN}

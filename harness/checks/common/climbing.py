@@ -9,9 +9,10 @@ from harness.checks.links.ber import ports_of
 from harness.model.artifacts import ErrorHistory
 from harness.model.finding import Finding, Status, host_of
 from harness.model.plan import Domain
+from harness.model.wording import amount
 from harness.sdk.check import NIGHTLY, CheckOutput, domain_check
 from harness.sdk.context import Context
-from harness.sdk.limits import amount, passed
+from harness.sdk.limits import passed
 from harness.sdk.readings import read
 
 _KEPT = 8

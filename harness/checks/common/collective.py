@@ -7,17 +7,19 @@ from statistics import fmean, median
 from harness.checks.common.path import Contradiction, Proof, Test, domains_of, prove, tray_names
 from harness.checks.common.probes import rail_functions
 from harness.checks.inventory.versions import driver_of
+from harness.compare.comparison import Fresh
 from harness.model import hosts
 from harness.model.artifacts import Measurement
 from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Status, host_of
 from harness.model.step import JOB, Command, ExitReason, Record, StepKind
 from harness.model.variables import settings_label
+from harness.model.wording import amount
 from harness.networks import network_of
 from harness.sdk.context import Context
 from harness.sdk.evidence import Parsed
 from harness.sdk.failures import cause_of, finding_of, parts_named
-from harness.sdk.limits import amount, at_least
+from harness.sdk.limits import at_least
 from harness.tools import nccl, nccl_log, nccl_run
 from harness.tools.signatures import Failure
 from harness.tools.text import Code
@@ -302,6 +304,11 @@ def judge(series: Series, where: str, limit: Limit | None) -> Finding:
     if warnings and finding.status is Status.PASS:
         finding = replace(finding, status=Status.WARN, cause="caveat")
     return replace(finding, message="; ".join((*said, *dict.fromkeys(warnings))), proofs=tuple(first.proof.proofs))
+
+
+def as_fresh(series: Series, where: str) -> Fresh:
+    """A series of fresh launches, for the comparison."""
+    return Fresh(faults=(judge(series, where, None),)) if series.faulty else Fresh(series.samples)
 
 
 def figures(run: Context, name: str, series: Series, where: str, limit: Limit | None) -> Iterator[Measurement]:

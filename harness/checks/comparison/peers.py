@@ -1,137 +1,53 @@
 """Each rack against its peers, and each tray against its rack: what clears every floor and is still slow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean, median, median_high
+from statistics import fmean
 
-from harness.checks.comparison import remeasure
-from harness.checks.comparison.slow_racks import STILL_IN_DOUBT, can_be_peer, was_slow
 from harness.checks.scale_out import rack_pairs
-from harness.checks.scale_up import collectives
+from harness.compare.comparison import Compared, Fresh, compare
+from harness.compare.references import Part
+from harness.compare.rule import Limits
 from harness.model.artifacts import Measurement, Untested
 from harness.model.finding import Finding, Phase, Status
 from harness.model.place import Place
 from harness.sdk.check import EVERY, WITH_SLURM, Check, CheckOutput, Needs, Stage, site_check
+from harness.sdk.comparing import accepted_peers, baselines_of, domains_in, is_of_a_tray, notes_on, part_of
 from harness.sdk.context import Context
-from harness.sdk.statistics import noise_of, percent_below, threshold
 
 _SLOWS_A_PAIR = (*rack_pairs.KNOWN_FAULTS, "nvlink-slow", "gpu-slow")
 _FAILED = (Status.FAIL, Status.WAIVED)
-_TRAY_CAUSES = {
-    "scale-up.tray-all-reduce": "tray-slow",
-    "links.bandwidth": "nic-slow",
-    "scale-up.tray-pairs": "gpu-slow",
-}
+_STILL_IN_DOUBT = "it was slower than its peers; retest it beside two racks with the same software and settings"
 
 
-def comparable(run: Context, phase: Phase, of_trays: bool) -> Iterable[list[Measurement]]:
-    """Groups of figures of the same test, setup and software. One that already failed is no use as a peer."""
-    failed = {(f.check, f.where) for own in run.findings.values() for f in own if f.status in _FAILED}
-    rejected = {
-        rack for rack, own in run.findings.items() if any(f.status in _FAILED and f.cause in _SLOWS_A_PAIR for f in own)
-    }
+def measure_again(run: Context, figure: Measurement) -> Fresh:
+    """Fresh launches of a figure, as its check declares them."""
+    declared = run.compared_figures[figure.name]
+    assert declared.again
+    return declared.again(run, figure, declared.fresh_launches or run.plan.criteria.method.confirmations)
+
+
+def _groups(run: Context, figures: Iterable[Measurement], of_trays: bool) -> list[list[Part]]:
+    """The figures of each test and setup that this run judges. One that has already failed is no use as a peer."""
+    failed, racks_at_fault = set(), set()
+    for rack, findings in run.findings.items():
+        for finding in findings:
+            if finding.status in _FAILED:
+                failed.add((finding.check, finding.where))
+                if finding.cause in _SLOWS_A_PAIR:
+                    racks_at_fault.add(rack)
     groups = defaultdict(list)
-    for figure in run.figures(phase):
-        known = all(name in run.plan.domain_of for name in Place.of(figure.where).members)
-        spoilt = (figure.name, figure.where) in failed or (
-            Place.of(figure.where).is_joint and not rejected.isdisjoint(figure.racks)
-        )
-        if known and remeasure.is_tray(run, figure) == of_trays and not spoilt:
+    for figure in figures:
+        place = Place.of(figure.where)
+        if figure.name not in run.compared_figures or is_of_a_tray(run, figure) != of_trays:
+            continue
+        if (figure.name, figure.where) in failed or (place.is_joint and racks_at_fault.intersection(figure.racks)):
+            continue
+        if all(name in run.plan.domain_of for name in place.members):
             within = run.plan.domain_of[figure.where].name if of_trays else ""
-            groups[figure.name, figure.setup, figure.software, within].append(figure)
-    return groups.values()
-
-
-def compare(
-    run: Context, group: list[Measurement], limit_name: str, noise: float, stored: Sequence[Measurement] = ()
-) -> Iterator[tuple[Measurement, Finding]]:
-    """Screens each figure against the median of the others, and measures a suspect and its peers afresh."""
-    limit, method = run.plan.limit(limit_name), run.plan.criteria.method
-    gaps = {}
-    for figure in group:
-        if peers := [
-            other
-            for index, other in enumerate((*group, *stored))
-            if _are_apart(figure, other) and can_be_peer(run, figure, other, is_stored=index >= len(group))
-        ]:
-            edge = threshold(
-                run.plan.criteria, limit.fail, noise, len(figure.samples), sum(len(peer.samples) for peer in peers)
-            )
-            gaps[figure] = percent_below(figure.value, median(peer.value for peer in peers)), edge, len(peers)
-    suspects = [figure for figure, (gap, edge, _) in gaps.items() if gap > edge]
-    # Figures from other runs only warn, unless the rack has been found slow before.
-    owed = any(was_slow(run, figure) for figure in group)
-    counted = [*group, *stored] if owed else group
-    decisive = len(counted) >= method.racks_to_compare
-    typical = median(figure.value for figure in group)
-    healthy = [figure for figure in counted if figure not in suspects]
-    witnesses = [figure for figure in healthy if figure in group and remeasure.can_repeat(run, figure)]
-    witnesses = sorted(witnesses, key=lambda figure: abs(figure.value - typical))[: method.confirming_peers]
-    to_confirm = [figure for figure in suspects if decisive and healthy and remeasure.can_repeat(run, figure)]
-    fresh = {figure: remeasure.measure_again(run, figure) for figure in (*to_confirm, *witnesses)} if to_confirm else {}
-    yield from ((figure, result) for figure, result in fresh.items() if isinstance(result, Finding))
-    measured = {figure: result for figure, result in fresh.items() if isinstance(result, tuple)}
-    turned = [figure for figure in witnesses if _has_turned_slow(run, figure, measured, limit.fail, noise)]
-    suspects, witnesses = [*suspects, *turned], [figure for figure in witnesses if figure not in turned]
-    reference = [measured[figure] for figure in witnesses if figure in measured]
-    # A retest of one rack holds none of its peers.
-    reference += [figure.samples for figure in healthy if not witnesses]
-    for figure, (gap, edge, count) in gaps.items():
-        status, how = Status.PASS, ""
-        if figure in suspects and (samples := measured.get(figure)) and reference:
-            gap = percent_below(fmean(samples), fmean(map(fmean, reference)))
-            edge = threshold(run.plan.criteria, limit.fail, noise, len(samples), sum(map(len, reference)))
-            status, count = Status.FAIL if gap > edge else Status.PASS, len(reference)
-            how = f" in {len(samples)} fresh measurements"
-        elif figure in suspects:
-            status, how = Status.WARN, "; too few peers could be measured again to confirm it"
-        peers_text = f"{count} peer{'s' * (count > 1)}"
-        message = f"{figure.name} is {abs(gap):.1f}% {'below' if gap > 0 else 'above'} {peers_text}{how}"
-        if edge > (limit.fail or 0):
-            message += f"; at {noise:.1%} noise, only a gap over {edge:.1f}% can be told"
-        yield (
-            replace(figure, samples=measured[figure]) if figure in turned else figure,
-            Finding(
-                status,
-                figure.where,
-                message,
-                gap,
-                edge,
-                "%",
-                limit.basis,
-                criterion=limit.name,
-                racks=figure.racks,
-                metric=figure.name,
-            ),
-        )
-
-
-def _are_apart(one: Measurement, other: Measurement) -> bool:
-    return set(Place.of(one.where).members).isdisjoint(Place.of(other.where).members)
-
-
-def _has_turned_slow(
-    run: Context,
-    peer: Measurement,
-    measured: Mapping[Measurement, tuple[float, ...]],
-    limit_percent: float | None,
-    noise: float,
-) -> bool:
-    """Whether a peer's fresh figure is behind both its first and the others' fresh ones."""
-    others = [samples for other, samples in measured.items() if _are_apart(peer, other)]
-    if peer not in measured or not others:
-        return False
-    level, samples = min(peer.value, median_high(map(fmean, others))), measured[peer]
-    edge = threshold(run.plan.criteria, limit_percent, noise, len(samples), sum(map(len, others)))
-    return percent_below(fmean(samples), level) > edge
-
-
-def _judged(run: Context, phase: Phase, figure: Measurement) -> bool:
-    """Whether this run judges the figure. Partners' figures and carried ones serve only as peers."""
-    return any(
-        domain in run.plan.domains and not run.carries(domain, phase) for domain in remeasure.domains_in(run, figure)
-    )
+            groups[figure.name, figure.setup, within].append(part_of(run, figure))
+    return [group for group in groups.values() if any(part.is_judged for part in group)]
 
 
 def _tray_check(phase: Phase) -> Check:
@@ -146,17 +62,97 @@ def _tray_check(phase: Phase) -> Check:
         about=f"No tray's {phase} figure is below the rest of its rack, confirmed by fresh measurements.",
     )
     def check(run: Context) -> CheckOutput:
-        for group in comparable(run, phase, of_trays=True):
-            results = (
-                compare(run, group, "consistency.tray", noise_of(run.plan.criteria, group))
-                if _judged(run, phase, group[0])
-                else ()
-            )
-            for figure, finding in results:
-                cause = finding.cause or _TRAY_CAUSES.get(figure.name)
-                yield replace(finding, message="") if finding.status is Status.PASS else replace(finding, cause=cause)
+        limits = Limits(run.plan.criteria.method, run.plan.limit("consistency.tray"))
+        for group in _groups(run, run.figures(phase), of_trays=True):
+            declared = run.compared_figures[group[0].figure.name]
+            rule = replace(declared.rule, one_can_lead=False)
+            outcomes = compare(group, rule, limits, lambda figure: measure_again(run, figure))
+            yield from notes_on(outcomes, run)
+            for outcome in outcomes:
+                for fault in outcome.faults:
+                    yield replace(fault, cause=fault.cause or declared.tray_cause)
+                if outcome.finding and outcome.finding.status is Status.PASS:
+                    yield replace(outcome.finding, message="")
+                elif outcome.finding:
+                    yield replace(outcome.finding, cause=declared.tray_cause)
 
     return check
+
+
+def compare_racks(run: Context, what: str, figures: Iterable[Measurement], with_baselines: bool = False) -> CheckOutput:
+    """Compares racks, or pairs of them, with the others of this run and with those that the site has accepted."""
+    measured, compared, in_doubt = set[str](), set[str](), set[str]()
+    for group in _groups(run, figures, of_trays=False):
+        declared = run.compared_figures[group[0].figure.name]
+        limit = run.plan.limit(declared.limit)
+        limits = Limits(run.plan.criteria.method, limit, limit)
+        if with_baselines:
+            group = [replace(part, baselines=baselines_of(run, part.figure)) for part in group]
+        parts = [*group, *accepted_peers(run, group[0].figure)]
+        outcomes = compare(parts, declared.rule, limits, lambda figure: measure_again(run, figure))
+        yield from notes_on(outcomes, run)
+        for outcome in outcomes:
+            racks = outcome.part.figure.racks
+            yield from _findings(run, outcome, outcomes)
+            if outcome.part.is_judged:
+                measured.update(racks)
+            if outcome.finding:
+                compared.update(racks)
+                if outcome.finding.status is Status.WARN or not outcome.has_peers:
+                    in_doubt.update(racks)
+    if alone := tuple(sorted((measured - compared).intersection(run.plan.scope.racks))):
+        yield Untested(f"{what} against peers", "no other rack has comparable figures", alone)
+    for name, phase in run.plan.scope.owed.comparisons:
+        is_cleared = (compared - in_doubt).issuperset(run.plan.domain_of[name].racks)
+        if phase is run.check.phase and run.plan.policy.full_repeats and not is_cleared:
+            yield Finding(Status.SKIPPED, name, _STILL_IN_DOUBT)
+
+
+def figures_named(run: Context, names: Collection[str]) -> list[Measurement]:
+    return [item for item in run.artifacts if isinstance(item, Measurement) and item.name in names]
+
+
+def _findings(run: Context, outcome: Compared, outcomes: Sequence[Compared]) -> Iterator[Finding]:
+    for fault in outcome.faults:
+        yield from _attributed(run, outcome.part.figure, fault, outcomes)
+    if finding := outcome.finding:
+        if finding.status is Status.PASS and run.check.passes:
+            yield replace(finding, message="")
+        else:
+            yield from _attributed(run, outcome.fresh or outcome.part.figure, finding, outcomes)
+
+
+def _attributed(run: Context, figure: Measurement, finding: Finding, outcomes: Sequence[Compared]) -> Iterable[Finding]:
+    """The finding, blamed on a tray, a rack or the fabric."""
+    domains, declared = domains_in(run, figure), run.compared_figures[figure.name]
+    if finding.status.good or finding.status is Status.SKIPPED:
+        subjects = tuple(rack for domain in domains if domain in run.plan.domains for rack in domain.racks)
+        return [replace(finding, racks=subjects)]
+    if declared.explain:
+        return declared.explain(run, figure, finding)
+    if len(domains) == 1:
+        return [finding]
+    if rack_pairs.TESTS[figure.name] == rack_pairs.ALLTOALL or finding.value is None:
+        return [replace(finding, racks=(), cause=finding.cause or "fabric-slow")]
+    return _swap_partners(run, figure, finding, [each.part for each in outcomes])
+
+
+def _swap_partners(run: Context, figure: Measurement, finding: Finding, parts: Sequence[Part]) -> Iterator[Finding]:
+    """A slow pair swaps partners with the best other pair. The rack that is slow again takes the blame."""
+    others = [part.figure for part in parts if part.can_repeat and set(part.figure.racks).isdisjoint(figure.racks)]
+    blamed = []
+    if best := max(others, key=lambda other: other.value, default=None):
+        for domain, partner in zip(domains_in(run, figure), domains_in(run, best), strict=False):
+            fresh = measure_again(run, replace(figure, where=f"{partner.name}+{domain.name}"))
+            for fault in fresh.faults:
+                yield replace(fault, racks=domain.racks if fault.status is Status.SKIPPED else ())
+            if fresh.samples and fmean(fresh.samples) < (figure.value + best.value) / 2:
+                blamed.append(domain)
+    if len(blamed) == 1 and blamed[0] in run.plan.domains:
+        message = f"{finding.message}; with new partners, {blamed[0].name} is slow again"
+        yield replace(finding, racks=blamed[0].racks, part=blamed[0].name, message=message)
+    else:
+        yield replace(finding, racks=(), cause="fabric-slow")
 
 
 def _rack_check(phase: Phase) -> Check:
@@ -170,68 +166,9 @@ def _rack_check(phase: Phase) -> Check:
         about=f"No rack's {phase} figure is below comparable racks', confirmed by fresh measurements.",
     )
     def check(run: Context) -> CheckOutput:
-        compared: set[str] = set()
-        in_doubt: set[str] = set()
-        groups = [
-            group
-            for group in comparable(run, phase, of_trays=False)
-            if any(_judged(run, phase, each) for each in group)
-        ]
-        for group in groups:
-            like = (group[0].name, group[0].setup, group[0].software)
-            few = sum(not was_slow(run, each) for each in group) < run.plan.criteria.method.racks_to_compare
-            stored = [peer for peer in run.plan.earlier.peers if few and (peer.name, peer.setup, peer.software) == like]
-            for figure, finding in compare(run, group, "consistency.rack", noise_of(run.plan.criteria, group), stored):
-                compared.update(figure.racks)
-                in_doubt.update(figure.racks if finding.status is Status.WARN else ())
-                if _judged(run, phase, figure) or finding.value is None:
-                    yield from _attributed(run, figure, finding, group)
-        if alone := tuple(sorted({rack for group in groups for figure in group for rack in figure.racks} - compared)):
-            yield Untested(f"{phase} against peers", "no other rack has comparable figures", alone)
-        for name, owed in run.plan.scope.owed.comparisons:
-            if (
-                owed is phase
-                and run.plan.policy.full_repeats
-                and not (compared - in_doubt).issuperset(run.plan.domain_of[name].racks)
-            ):
-                yield Finding(Status.SKIPPED, name, STILL_IN_DOUBT)
+        return compare_racks(run, phase, run.figures(phase))
 
     return check
-
-
-def _attributed(run: Context, figure: Measurement, finding: Finding, group: list[Measurement]) -> Iterator[Finding]:
-    domains = remeasure.domains_in(run, figure)
-    subjects = tuple(rack for domain in domains if domain in run.plan.domains for rack in domain.racks)
-    if finding.status.good or finding.status is Status.SKIPPED:
-        yield replace(finding, racks=subjects)
-    elif figure.name in collectives.ALL_TESTS:
-        yield from collectives.explain(run, domains[0], remeasure.series_of(run, figure), finding)
-    elif len(domains) == 1:
-        yield finding
-    elif "alltoall" in figure.name or "across-units" in figure.name or finding.value is None:
-        yield replace(finding, racks=(), cause=finding.cause or "fabric-slow")
-    else:
-        yield from _cross_over(run, figure, finding, group)
-
-
-def _cross_over(run: Context, figure: Measurement, finding: Finding, group: list[Measurement]) -> Iterator[Finding]:
-    """A slow pair swaps partners with the best other pair. The rack that is slow again takes the blame."""
-    best = max(
-        (other for other in group if not set(other.racks) & set(figure.racks) and remeasure.can_repeat(run, other)),
-        key=lambda other: other.value,
-    )
-    blamed = []
-    for domain, partner in zip(remeasure.domains_in(run, figure), remeasure.domains_in(run, best), strict=False):
-        samples = remeasure.measure_again(run, replace(figure, where=f"{partner.name}+{domain.name}"))
-        if isinstance(samples, Finding):
-            yield replace(samples, racks=domain.racks if samples.status is Status.SKIPPED else ())
-        elif fmean(samples) < (figure.value + best.value) / 2:
-            blamed.append(domain)
-    if len(blamed) == 1 and blamed[0] in run.plan.domains:
-        message = f"{finding.message}; with new partners, {blamed[0].name} is slow again"
-        yield replace(finding, racks=blamed[0].racks, part=blamed[0].name, message=message)
-    else:
-        yield replace(finding, racks=(), cause="fabric-slow")
 
 
 CHECKS = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from harness.checks.common.loadable import left_out
 from harness.checks.compute import probe
-from harness.checks.compute.figures import CONFIRMATIONS, FEWEST_PEERS
+from harness.checks.compute.gpu_figures import CONFIRMATIONS
 from harness.checks.compute.probe import ProbeResults
 from harness.model import hosts
 from harness.model.artifacts import Untested
@@ -17,6 +17,7 @@ from harness.sdk.context import Context
 from harness.sdk.limits import passed
 from harness.tools.gemm import PRECISIONS, Vote
 
+_FEWEST_VOTERS = 3
 _MAJORITY = 0.75
 """The share of GPUs that must agree, and repeat themselves, to show that the work is deterministic."""
 
@@ -56,8 +57,10 @@ def vote(domain: Domain, results: ProbeResults) -> Iterator[Finding | Untested]:
     for where, gpu in results.gpus.items():
         groups[results.software[host_of(where)], gpu.name, gpu.sms].append(where)
     for places in groups.values():
-        if len(places) < FEWEST_PEERS:
-            message = f"fewer than {FEWEST_PEERS} GPUs have its software and its number of SMs, so no vote can be held"
+        if len(places) < _FEWEST_VOTERS:
+            message = (
+                f"fewer than {_FEWEST_VOTERS} GPUs have its software and its number of SMs, so no vote can be held"
+            )
             yield from (Finding(Status.ERROR, where, message, cause="no-vote") for where in places)
             continue
         for precision in PRECISIONS:

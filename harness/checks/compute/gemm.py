@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from harness.checks.compute import figures, probe
-from harness.checks.compute.figures import Figure, Launched
+from harness.checks.compute import gpu_figures, probe
+from harness.checks.compute.gpu_figures import GpuRate, Launched
 from harness.model.criteria import RepairKind
 from harness.model.finding import Confidence, Finding, Status
 from harness.model.plan import Domain
@@ -28,8 +28,8 @@ def _launch(key: str, run: Context, domain: Domain, label: str) -> Launched:
     return Launched({where: gpu.values[key] for where, gpu in results.gpus.items()}, results.software, results.gaps)
 
 
-def _figure(key: str, what: str, peers_limit: str) -> Figure:
-    return Figure(f"compute.gemm-{key}", what, "TFLOP/s", peers_limit, partial(_launch, key), follows_power=True)
+def _figure(key: str, what: str, peers_limit: str) -> GpuRate:
+    return GpuRate(f"compute.gemm-{key}", what, "TFLOP/s", peers_limit, partial(_launch, key), follows_power=True)
 
 
 # Sustained, each chip settles at the clock that its power allows, so healthy GPUs differ more than in a burst.
@@ -38,7 +38,7 @@ BF16 = _figure("bf16", "its sustained BF16 rate", "compute.sustained-peers")
 FP8 = _figure("fp8", "its sustained FP8 rate", "compute.sustained-peers")
 
 
-def _check(figure: Figure, about: str, order: int) -> Check:
+def _check(figure: GpuRate, about: str, order: int) -> Check:
     @domain_check(
         figure.name,
         SLOW_MATH,
@@ -49,11 +49,12 @@ def _check(figure: Figure, about: str, order: int) -> Check:
         limits={figure.name: None, figure.peers_limit: None},
         order=order,
         lacks=probe.lacks_pytorch,
+        figures=[figure.of_the_rack],
         about=about,
     )
     def check(run: Context, domain: Domain) -> CheckOutput:
         gpus = probe.launch(run, domain, "1").gpus
-        for item in figures.judge(run, domain, figure):
+        for item in gpu_figures.judge(run, domain, figure):
             if isinstance(item, Finding) and item.status is Status.FAIL and item.where in gpus:
                 own = gpus[item.where].values
                 said = ", ".join(f"{own[key]:.0f} {unit}" for key, (_, unit) in _CONDITIONS.items() if key in own)
@@ -61,7 +62,7 @@ def _check(figure: Figure, about: str, order: int) -> Check:
             yield item
         for key, (name, unit) in _CONDITIONS.items() if figure is BF16 else ():
             if values := {where: gpu.values[key] for where, gpu in gpus.items() if key in gpu.values}:
-                yield figures.picture(run, domain, f"compute.{name}", unit, values)
+                yield gpu_figures.picture(run, domain, f"compute.{name}", unit, values)
 
     return check
 

@@ -2,8 +2,8 @@
 
 from harness.checks.common.loadable import loadable_trays
 from harness.checks.common.programs import NVBANDWIDTH
-from harness.checks.compute import figures
-from harness.checks.compute.figures import Figure, Launched
+from harness.checks.compute import gpu_figures
+from harness.checks.compute.gpu_figures import GpuRate, Launched
 from harness.checks.inventory.versions import driver_of
 from harness.checks.scale_up import nvbandwidth as copies
 from harness.model.criteria import RepairKind
@@ -63,7 +63,7 @@ def _old_nvbandwidth(run: Context, domain: Domain) -> list[Lack]:
     return [Lack("the GPUs' memory bandwidth", reason, "upgrade it", (BANDWIDTH.name,), "old-nvbandwidth")]
 
 
-BANDWIDTH = Figure("compute.memory-bandwidth", "its local copy rate", "GB/s", "compute.gpu-peers", _launch)
+BANDWIDTH = GpuRate("compute.memory-bandwidth", "its local copy rate", "GB/s", "compute.gpu-peers", _launch)
 
 
 @domain_check(
@@ -76,9 +76,10 @@ BANDWIDTH = Figure("compute.memory-bandwidth", "its local copy rate", "GB/s", "c
     limits={BANDWIDTH.name: None, BANDWIDTH.peers_limit: None},
     order=30,
     lacks=_old_nvbandwidth,
+    figures=[BANDWIDTH.of_the_rack],
 )
 def bandwidth(run: Context, domain: Domain) -> CheckOutput:
     """Each GPU copies within its own memory as fast as the rack's other GPUs, and clears a floor."""
     if lacks := _old_nvbandwidth(run, domain):
         return lacks[0].reported(run.plan, domain)
-    return figures.judge(run, domain, BANDWIDTH)
+    return gpu_figures.judge(run, domain, BANDWIDTH)

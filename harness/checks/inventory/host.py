@@ -7,11 +7,12 @@ from harness.checks.inventory.versions import agree
 from harness.model.criteria import RepairKind
 from harness.model.finding import Finding, Status
 from harness.model.plan import Domain
+from harness.model.wording import amount
 from harness.sdk.cause import Cause
 from harness.sdk.check import CheckOutput, domain_check
 from harness.sdk.context import Context
 from harness.sdk.lacks import Lack
-from harness.sdk.limits import amount, at_least, at_most, passed
+from harness.sdk.limits import at_least, at_most, passed
 from harness.sdk.readings import Probe, read
 from harness.tools import chrony, host
 

@@ -8,6 +8,7 @@ from harness.checks.common.collective import setup_of
 from harness.checks.common.probes import IDENTITY, rail_functions
 from harness.checks.common.programs import IB_WRITE_BW
 from harness.checks.inventory.versions import driver_of
+from harness.compare.comparison import Fresh
 from harness.model.artifacts import Measurement
 from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Status, host_of
@@ -15,7 +16,7 @@ from harness.model.plan import Domain
 from harness.model.step import Command, Record, StepKind
 from harness.networks import network_of
 from harness.sdk import gates
-from harness.sdk.check import WITH_SLURM, CheckOutput, Needs, domain_check
+from harness.sdk.check import WITH_SLURM, CheckOutput, Figure, Needs, domain_check
 from harness.sdk.context import Context
 from harness.sdk.gauges import gauges
 from harness.sdk.limits import at_least
@@ -147,6 +148,17 @@ def _gate(run: Context, domain: Domain) -> str | None:
     return gates.tray_load(run, domain) or ("it takes two trays" if len(run.held_in(domain)) < 2 else None)
 
 
+def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
+    """The rings alternate between two partners, so that a slow neighbour does not decide a tray's figure."""
+    domain = run.plan.domain_of[figure.where]
+    rings = [ring(run, domain, f"confirm-{number}", stride=1 + number % 2) for number in range(count)]
+    samples = [value for each in rings if (value := figures_of(each, domain).get(figure.where))]
+    if len(samples) == count:
+        return Fresh(tuple(samples))
+    gaps = [gap for each in rings for gap in each.gaps]
+    return Fresh(faults=tuple(gaps[:1]))
+
+
 @domain_check(
     NAME,
     "nic-slow",
@@ -155,6 +167,7 @@ def _gate(run: Context, domain: Domain) -> str | None:
     profiles=WITH_SLURM,
     gate=_gate,
     tools=[IB_WRITE_BW],
+    figures=[Figure(NAME, _measure_again, tray_cause="nic-slow")],
 )
 def bandwidth(run: Context, domain: Domain) -> CheckOutput:
     """Each NIC writes from GPU memory to the same rail of the next tray. A slow flow is tried with other partners."""

@@ -11,6 +11,7 @@ from harness.checks.scale_out.rack_pairs import (
     Trial,
     cleared,
     laid_to_fabric,
+    measure_again,
     pair_trials,
     trial,
     with_begun,
@@ -19,7 +20,7 @@ from harness.model.artifacts import Untested
 from harness.model.finding import Finding, Phase, SkipReason, Status
 from harness.model.plan import Domain, Plan, by_unit
 from harness.model.site import FABRIC
-from harness.sdk.check import ACCEPTANCE, CheckOutput, Needs, site_check
+from harness.sdk.check import ACCEPTANCE, CheckOutput, Figure, Needs, site_check
 from harness.sdk.context import Context
 
 HELD_BACK = "not every rack was fit for it"
@@ -77,7 +78,14 @@ def unit(run: Context) -> CheckOutput:
         )
 
 
-@site_check("scale-out.across-units", "spine", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True)
+@site_check(
+    "scale-out.across-units",
+    "spine",
+    needs=Needs.DOMAIN,
+    profiles=ACCEPTANCE,
+    optional=True,
+    figures=[Figure("scale-out.across-units", measure_again)],
+)
 def across_units(run: Context) -> CheckOutput:
     """alltoall over pairs of racks in different units, all at once, allowing for the site's oversubscription."""
     units = _due(run)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from harness.checks.common.collective import Series, figures, judge, repeat, repeats_of
+from harness.checks.common.collective import Series, as_fresh, figures, judge, repeat, repeats_of
 from harness.checks.common.localise import localise
 from harness.checks.common.optional_programs import not_installed
 from harness.checks.common.path import Test, alltoall_bound, domains_of
@@ -11,12 +11,14 @@ from harness.checks.common.programs import ALL_REDUCE_PERF, ALLTOALL_PERF, gatin
 from harness.checks.links.adaptive_routing import read_routing
 from harness.checks.nvlink.link_status import gpu_gbyte_s
 from harness.checks.scale_out import launch_counts, pairing
-from harness.model.artifacts import Untested
+from harness.compare.comparison import Fresh
+from harness.model.artifacts import Measurement, Untested
 from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Phase, Status, host_of
 from harness.model.plan import Domain
 from harness.sdk import gates
-from harness.sdk.check import ACCEPTANCE, WITH_SLURM, CheckOutput, Needs, site_check
+from harness.sdk.check import ACCEPTANCE, WITH_SLURM, CheckOutput, Figure, Needs, site_check
+from harness.sdk.comparing import domains_in
 from harness.sdk.context import Context
 from harness.sdk.limits import bandwidth_limit
 from harness.tools.nccl import Collective
@@ -289,8 +291,19 @@ def _named(run: Context, one: Trial) -> list[Domain]:
     )
 
 
+def measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
+    fresh = trial(run, figure.name, TESTS[figure.name], domains_in(run, figure), count, label="-confirm", sweep=False)
+    return as_fresh(fresh.series, figure.where)
+
+
 @site_check(
-    "scale-out.rail-split", "rack-rails", needs=Needs.DOMAIN, profiles=WITH_SLURM, tools=[ALL_REDUCE_PERF], order=40
+    "scale-out.rail-split",
+    "rack-rails",
+    needs=Needs.DOMAIN,
+    profiles=WITH_SLURM,
+    tools=[ALL_REDUCE_PERF],
+    order=40,
+    figures=[Figure("scale-out.rail-split", measure_again)],
 )
 def rail_split(run: Context) -> CheckOutput:
     """Each GPU with its twin in another rack, over its own NIC, with NVLink off. The slowest group counts."""
@@ -305,6 +318,7 @@ def rail_split(run: Context) -> CheckOutput:
     optional=True,
     tools=[ALL_REDUCE_PERF],
     order=40,
+    figures=[Figure("scale-out.all-reduce", measure_again)],
 )
 def all_reduce(run: Context) -> CheckOutput:
     """all_reduce over two racks. It is mostly NVLink, so its path is `mixed` and it proves nothing of the fabric."""
@@ -319,6 +333,7 @@ def all_reduce(run: Context) -> CheckOutput:
     optional=True,
     tools=[ALLTOALL_PERF],
     order=40,
+    figures=[Figure("scale-out.alltoall", measure_again)],
 )
 def alltoall(run: Context) -> CheckOutput:
     """alltoall over two racks of a unit, against what the NICs can carry."""
@@ -333,6 +348,7 @@ def alltoall(run: Context) -> CheckOutput:
     optional=True,
     limits={"scale-out.mixed-all-gather": None},
     order=45,
+    figures=[Figure("scale-out.all-gather", measure_again)],
 )
 def all_gather(run: Context) -> CheckOutput:
     """all_gather over two racks. Its path is `mixed`, but it has shown a dead rail that all_reduce hid."""

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from harness.checks.common.collective import Series, figures, judge, repeat, repeats_of
+from harness.checks.common.collective import Series, as_fresh, figures, judge, repeat, repeats_of
 from harness.checks.common.localise import localise
 from harness.checks.common.optional_programs import not_installed
 from harness.checks.common.path import Test
 from harness.checks.common.programs import gating_tool
 from harness.checks.nvlink.link_status import gpu_gbyte_s
+from harness.compare.comparison import Fresh
+from harness.compare.rule import Rule
+from harness.model.artifacts import Measurement
 from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Status
 from harness.model.plan import Domain
 from harness.sdk import gates
-from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Needs, Traits, domain_check
+from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, Needs, Traits, domain_check
 from harness.sdk.context import Context
 from harness.sdk.limits import bandwidth_limit
 from harness.tools.nccl import Collective
@@ -50,6 +53,20 @@ def explain(run: Context, domain: Domain, series: Series, finding: Finding) -> I
         yield from localise(run, domain, f"{domain.name}/{series.test.collective}", series.test, finding)
 
 
+def _fresh_series(run: Context, figure: Measurement, count: int) -> Series:
+    test, trays = ALL_TESTS[figure.name], run.plan.domain_of[figure.where].trays
+    return repeat(run, f"{figure.where}/{test.collective}-confirm", test, trays, count, sweep=False)
+
+
+def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
+    return as_fresh(_fresh_series(run, figure, count), figure.where)
+
+
+def _explain_gap(run: Context, figure: Measurement, finding: Finding) -> Iterator[Finding]:
+    series = _fresh_series(run, figure, run.plan.criteria.method.confirmations)
+    return explain(run, run.plan.domain_of[figure.where], series, finding)
+
+
 def _collective_check(name: str) -> Check:
     test = ALL_TESTS[name]
     traits = (
@@ -58,6 +75,7 @@ def _collective_check(name: str) -> Check:
         else Traits(profiles=ACCEPTANCE, limits={name: None}, order=45, lacks=partial(not_installed, test.collective))
     )
     traits |= Traits(needs=Needs.DOMAIN, gate=gates.scale_up, tools=[gating_tool(test.collective)])
+    traits["figures"] = [Figure(name, _measure_again, Rule(one_can_lead=True), explain=_explain_gap)]
     about = f"{test.collective} on every GPU of the domain, proven to stay on NVLink."
 
     @domain_check(name, "rack-slow", about=about, **traits)

@@ -1,19 +1,20 @@
 """The whole all_reduce curve, and not only its largest size: small messages, the middle sizes, and in place."""
 
-from collections.abc import Iterator
 from statistics import geometric_mean, median
 
 from harness.checks.common import collective
 from harness.checks.common.collective import Proven, Series
-from harness.checks.comparison.levels import Comparison
+from harness.checks.comparison.peers import compare_racks, figures_named
 from harness.checks.scale_up.collectives import TESTS
+from harness.compare.comparison import Fresh
+from harness.compare.rule import Noise, Rule, Worse
 from harness.model.artifacts import Measurement
 from harness.model.criteria import RepairKind
 from harness.model.finding import Confidence, Finding, Status
 from harness.model.plan import Domain
 from harness.sdk import gates
 from harness.sdk.cause import Cause
-from harness.sdk.check import WITH_SLURM, CheckOutput, Needs, Stage, domain_check, site_check
+from harness.sdk.check import WITH_SLURM, CheckOutput, Figure, Needs, Stage, domain_check, site_check
 from harness.sdk.context import Context
 from harness.sdk.limits import at_most
 
@@ -32,6 +33,7 @@ LIMITS = dict.fromkeys(_BANDS, "scale-up.middle-sizes-peers") | {
     _IN_PLACE: "scale-up.in-place-peers",
 }
 _FRESH_SWEEPS = 3
+_RULE = Rule(Worse.HIGHER, Noise.NONE, witnesses=1, one_can_lead=True)
 
 SLOW_CURVE = Cause(
     "Collectives are slow at some sizes",
@@ -79,6 +81,20 @@ def _trays(run: Context, domain: Domain) -> tuple[str, ...]:
     return run.held_in(domain) or domain.trays
 
 
+def _sweep_again(run: Context, figure: Measurement, count: int) -> Fresh:
+    domain = run.plan.domain_of[figure.where]
+    launches, trays = [], _trays(run, domain)
+    for number in range(1, count + 1):
+        launches.append(collective.launch(run, f"{domain.name}/curve-confirm-{number}", _ALL_REDUCE, trays, sweep=True))
+        if (fault := launches[-1].fault) and fault.status is not Status.SKIPPED:
+            break
+    series = Series(_ALL_REDUCE, trays, tuple(launches))
+    if series.faulty:
+        return collective.as_fresh(series, domain.name)
+    fresh = _figures(run, domain, series).get(figure.name)
+    return Fresh(fresh.samples if fresh else ())
+
+
 @domain_check(
     "scale-up.curve",
     SLOW_CURVE,
@@ -89,6 +105,7 @@ def _trays(run: Context, domain: Domain) -> tuple[str, ...]:
     optional=True,
     limits={_IN_PLACE: None},
     order=41,
+    figures=[Figure(name, _sweep_again, _RULE, limit, _FRESH_SWEEPS) for name, limit in LIMITS.items()],
 )
 def curve(run: Context, domain: Domain) -> CheckOutput:
     """all_reduce's sweep gives a time for every band of sizes, and is not much slower in place."""
@@ -107,19 +124,6 @@ def curve(run: Context, domain: Domain) -> CheckOutput:
         yield at_most(figures[_IN_PLACE].value, run.plan.limit(_IN_PLACE), domain.name, what)
 
 
-def _again(run: Context, domain: Domain, name: str) -> Iterator[Measurement | Finding]:
-    launches, trays = [], _trays(run, domain)
-    for number in range(1, _FRESH_SWEEPS + 1):
-        launches.append(collective.launch(run, f"{domain.name}/curve-confirm-{number}", _ALL_REDUCE, trays, sweep=True))
-        if (fault := launches[-1].fault) and fault.status is not Status.SKIPPED:
-            break
-    series = Series(_ALL_REDUCE, trays, tuple(launches))
-    if series.faulty:
-        yield collective.judge(series, domain.name, None)
-    elif figure := _figures(run, domain, series).get(name):
-        yield figure
-
-
 @site_check(
     "scale-up.curve-peers",
     SLOW_CURVE,
@@ -133,4 +137,4 @@ def _again(run: Context, domain: Domain, name: str) -> Iterator[Measurement | Fi
 )
 def curve_peers(run: Context) -> CheckOutput:
     """No rack's all_reduce is slower than other racks', or than its past, at small or middle sizes or in place."""
-    return Comparison("the all_reduce curve", LIMITS, _again, lower_is_better=True).judge(run)
+    return compare_racks(run, "the all_reduce curve", figures_named(run, LIMITS), with_baselines=True)

@@ -11,19 +11,22 @@ from harness.checks.common.path import Contradiction, Proof, prove_domains, tray
 from harness.checks.common.programs import NVBANDWIDTH
 from harness.checks.inventory.versions import driver_of
 from harness.checks.nvlink.link_status import gpu_gbyte_s
+from harness.compare.comparison import Fresh
+from harness.compare.rule import Rule
 from harness.model import hosts
 from harness.model.artifacts import BANDS, Gauges, Matrix, Measurement
 from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Status
 from harness.model.plan import Domain
 from harness.model.step import JOB, Command, ExitReason, Record, StepKind
+from harness.model.wording import amount
 from harness.sdk import gates
-from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Needs, domain_check
+from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, Needs, domain_check
 from harness.sdk.context import Context
 from harness.sdk.evidence import Parsed
 from harness.sdk.failures import cause_of, fault_of, finding_of
 from harness.sdk.gauges import gauges
-from harness.sdk.limits import amount, at_least, at_most, bandwidth_limit
+from harness.sdk.limits import at_least, at_most, bandwidth_limit
 from harness.tools import nvbandwidth
 from harness.tools.nvbandwidth import Bandwidths, Table
 from harness.tools.text import Code
@@ -248,6 +251,13 @@ def _figure(run: Context, domain: Domain, name: str, launches: list[Copies], lim
     return Measurement(name, domain.name, domain.racks, DataPath.SCALE_UP, samples, setup, software, limit.fail)
 
 
+def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
+    launches = repeat(run, run.plan.domain_of[figure.where], figure.name, "confirm-", count)
+    if isinstance(launches, Finding):
+        return Fresh(faults=(launches,))
+    return Fresh(tuple(each.typical for each in launches))
+
+
 def _pair_check(name: str, about: str) -> Check:
     @domain_check(
         name,
@@ -257,6 +267,8 @@ def _pair_check(name: str, about: str) -> Check:
         gate=gates.scale_up,
         tools=[NVBANDWIDTH],
         order=30,
+        # A matrix of every pair takes minutes.
+        figures=[Figure(name, _measure_again, Rule(one_can_lead=True), fresh_launches=2)],
         about=about,
     )
     def check(run: Context, domain: Domain) -> CheckOutput:
@@ -297,6 +309,7 @@ both_ways = _pair_check("scale-up.pair-both-ways", "The same in both directions 
     gate=gates.scale_up,
     tools=[NVBANDWIDTH],
     order=30,
+    figures=[Figure("scale-up.bisect", _measure_again, Rule(one_can_lead=True))],
 )
 def bisect(run: Context, domain: Domain) -> CheckOutput:
     """Every GPU writes to one in the other half of the domain, all at once."""

@@ -14,14 +14,16 @@ from harness.checks.inventory.versions import driver_of
 from harness.checks.nvlink.link_status import gpu_gbyte_s
 from harness.checks.scale_up import nvbandwidth as copies
 from harness.checks.scale_up.nvbandwidth import Copies
+from harness.compare.comparison import Fresh
+from harness.compare.rule import Rule
 from harness.model.artifacts import Measurement
 from harness.model.criteria import Limit
-from harness.model.finding import DataPath, Finding, Status
+from harness.model.finding import DataPath, Finding, Status, host_of
 from harness.model.plan import Domain
 from harness.model.profile import Profile
 from harness.model.step import Command, ExitReason, Record, StepKind
 from harness.sdk import gates
-from harness.sdk.check import EVERY, Check, CheckOutput, Needs, domain_check
+from harness.sdk.check import EVERY, Check, CheckOutput, Figure, Needs, domain_check
 from harness.sdk.context import Context
 from harness.sdk.limits import at_least, bandwidth_limit
 from harness.tools import nvbandwidth
@@ -122,7 +124,16 @@ def judge_host_copies(launches: list[Copies], limit: Limit) -> Iterator[Finding]
         yield replace(finding, proofs=("one tray, between its CPUs and GPUs",))
 
 
-def _copy_check(name: str, about: str, profiles: frozenset[Profile]) -> Check:
+def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
+    """One step measures every tray of the domain. The domain's own figure is that of its median tray."""
+    domain = run.plan.domain_of[figure.where]
+    results = measure(run, domain, figure.name, run.held_in(domain), "-confirm", count)
+    if faults := [fault for fault in results.faults if figure.where in (domain.name, host_of(fault.where))]:
+        return Fresh(faults=(faults[0],))
+    return Fresh(medians(results) if figure.where == domain.name else results.samples(figure.where))
+
+
+def _copy_check(name: str, about: str, profiles: frozenset[Profile], tray_cause: str = "host-link") -> Check:
     @domain_check(
         name,
         "host-link",
@@ -131,6 +142,8 @@ def _copy_check(name: str, about: str, profiles: frozenset[Profile]) -> Check:
         profiles=profiles,
         gate=gates.tray_load,
         tools=[NVBANDWIDTH],
+        # A launch's rate depends on which CPU it happened to get.
+        figures=[Figure(name, _measure_again, Rule(is_steady=False), tray_cause=tray_cause)],
         about=about,
     )
     def check(run: Context, domain: Domain) -> CheckOutput:
@@ -173,7 +186,9 @@ def medians(results: TrayResults) -> tuple[float, ...]:
 
 host_to_gpu = _copy_check("scale-up.host-to-gpu", "Copies from each tray's CPU memory to each of its GPUs.", EVERY)
 gpu_to_host = _copy_check("scale-up.gpu-to-host", "Copies from each GPU to its tray's CPU memory.", EVERY)
-pairs = _copy_check("scale-up.tray-pairs", "Copies between the GPUs of each tray.", frozenset({Profile.BRINGUP}))
+pairs = _copy_check(
+    "scale-up.tray-pairs", "Copies between the GPUs of each tray.", frozenset({Profile.BRINGUP}), "gpu-slow"
+)
 
 
 @domain_check(
@@ -183,6 +198,7 @@ pairs = _copy_check("scale-up.tray-pairs", "Copies between the GPUs of each tray
     needs=Needs.TRAYS,
     gate=gates.tray_load,
     tools=[ALL_REDUCE_PERF],
+    figures=[Figure(_ALL_REDUCE_CHECK, _measure_again, tray_cause="tray-slow")],
 )
 def all_reduce(run: Context, domain: Domain) -> CheckOutput:
     """all_reduce on each tray's own GPUs. It has no floor: trays are compared with each other, and with their past."""

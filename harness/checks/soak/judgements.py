@@ -10,6 +10,7 @@ from harness.checks.scale_up.collectives import TESTS
 from harness.checks.soak import burn, nics, watch
 from harness.checks.soak.cycles import LOAD, STALLS, Soak, soaked
 from harness.checks.soak.release import gate
+from harness.compare import statistics
 from harness.model import hosts
 from harness.model.artifacts import SoakTrace, Untested
 from harness.model.criteria import Limit
@@ -20,7 +21,6 @@ from harness.sdk.context import NOT_RUN, Context
 from harness.sdk.facts import Alert, Watched
 from harness.sdk.gauges import gauges
 from harness.sdk.limits import at_least, at_most
-from harness.sdk.statistics import noise_of, percent_below, threshold
 
 
 @domain_check(LOAD, "burn", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, tools=[ALL_REDUCE_PERF, BURN], order=20)
@@ -187,13 +187,18 @@ def _is_real(run: Context, soak: Soak, seconds: dict[str, float]) -> bool:
 def drift(run: Context, domain: Domain) -> CheckOutput:
     """Each collective is as fast in the later thirds of the soak as in the first."""
     limit = run.plan.limit("soak.drift")
-    noise = noise_of(run.plan.criteria, (figure for figure in run.figures(Phase.SCALE_UP) if figure.name in TESTS))
+    method, variances = run.plan.criteria.method, []
+    for figure in run.figures(Phase.SCALE_UP):
+        if figure.name in TESTS and (variance := statistics.relative_variance(figure.samples)) is not None:
+            variances.append(variance)
+    noise = statistics.pooled_noise(variances, method.assumed_noise_percent)
     for collective, values in soaked(run, domain).busbw.items():
         if len(values) > 1:
             third = max(len(values) // 3, 1)
             later = min(fmean(part) for part in (values[third:-third], values[-third:]) if part)
-            gap = percent_below(later, fmean(values[:third]))
-            widened = limit.model_copy(update={"fail": threshold(run.plan.criteria, limit.fail, noise, third, third)})
+            gap = statistics.percent_behind(later, fmean(values[:third]))
+            by_chance = statistics.gap_by_chance(method, noise, third, third)
+            widened = limit.model_copy(update={"fail": statistics.widened(limit.fail or 0, by_chance)})
             finding = at_most(gap, widened, domain.name, f"the drop in {collective} over the soak")
             yield replace(
                 finding,
