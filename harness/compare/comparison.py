@@ -159,14 +159,14 @@ class _Comparison:
         return Compared(part, finding, first_gap, gap, fresh, self._faults(part, first_gap), bool(self.peers.get(part)))
 
     def _faults(self, part: Part, first_gap: Gap | None) -> tuple[Finding, ...]:
-        """Fresh launches that have not been made are owed only by a part that would otherwise fail."""
+        """Fresh launches that have not been made are owed only by a part that has enough peers to fail it."""
         measured = self.asked.get(part)
         if measured is None:
             return ()
         if not measured.samples and not measured.faults:
             message = f"{part.figure.name} gave no figure when run again"
             return (Finding(Status.ERROR, part.figure.where, message, cause="not-measured"),)
-        if first_gap and first_gap.status is Status.FAIL:
+        if first_gap and first_gap.status is Status.FAIL and not first_gap.fails_from_percent:
             return measured.faults
         return tuple(fault for fault in measured.faults if fault.status is not Status.SKIPPED)
 

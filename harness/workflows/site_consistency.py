@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from harness.compare.comparison import compare
+from harness.compare.comparison import Compared, compare
 from harness.compare.references import Part, value_of
 from harness.compare.rule import Limits, Rule
 from harness.compare.statistics import percent_behind
@@ -69,7 +69,14 @@ def _compare_all(ledger: Ledger, accepted: Mapping[str, Results]) -> Iterator[Fi
             finding = replace(outcome.finding or alone, racks=figure.racks, check=name, phase=phase_of(name))
             if finding.status is Status.FAIL and _was_waived(by_domain[figure.where], figure):
                 finding = replace(finding, status=Status.WAIVED)
+            elif finding.status is Status.FAIL and _has_only_peers_of_its_own_run(outcome):
+                finding = replace(finding, status=Status.WARN)
             yield finding
+
+
+def _has_only_peers_of_its_own_run(outcome: Compared) -> bool:
+    """That run has made the same comparison, with fresh launches at hand, and its verdict stands."""
+    return outcome.gap is not None and all(peer.run == outcome.part.run for peer in outcome.gap.peers)
 
 
 def _better_of_first_and_fresh(results: Results, figure: Measurement, rule: Rule) -> Measurement:

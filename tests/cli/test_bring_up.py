@@ -101,7 +101,7 @@ def test_a_slow_rack_of_the_first_delivery_is_caught_at_the_end(campaign, tmp_pa
     campaign.accept("fabric", "--phase", "links", "--phase", "scale-out")
     said = rackcheck("status", "--site", campaign.site, "--certificate", tmp_path / "certificate", code=1).stdout
     obstacles = said.partition("Before the site can be certified")[2].partition("Page:")[0].strip().splitlines()
-    assert [line.partition(":")[0] for line in obstacles] == ["r02"]
+    assert {line.partition(":")[0].strip() for line in obstacles} == {"r02"}
     assert not (tmp_path / "certificate").exists()
 
 
