@@ -1,4 +1,4 @@
-"""Waiving, signing and verifying a simulated run with a long soak, each beside a zcat of its evidence.
+"""Waiving, signing and verifying a simulated run with a long soak.
 
 python -m benchmarks.paperwork [--racks 4] [--hours 72] [--repeats 3] [--run DIR]
 """
@@ -36,7 +36,6 @@ def commands(run, signers):
     waiver = ("--part", part, "--reason", "benchmark", "--approver", "nobody", "--expires", "2099-01-01")
     signer = ("--key", signers.keys["engineer"], "--as", "engineer@example.com", "--role", "engineer")
     return {
-        "zcat": ("find", run / "evidence", "-name", "*.gz", "-exec", "zcat", "{}", "+"),
         "waive": (RACKCHECK, "waive", run, *waiver),
         "sign": (RACKCHECK, "sign", run, *signer, "--accept-provisional"),
         "verify": (RACKCHECK, "verify", run, "--allowed-signers", signers.allowed),
@@ -64,9 +63,7 @@ def main():
     medians = {command: [*map(statistics.median, zip(*own, strict=True))] for command, own in seconds.items()}
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}, medians of {options.repeats}")
     for command, (wall, cpu) in medians.items():
-        ratios = [ours[0] / zcat[0] for ours, zcat in zip(seconds[command], seconds["zcat"], strict=True)]
-        spread = f"{statistics.median(ratios):.1f} times zcat (from {min(ratios):.1f} to {max(ratios):.1f})"
-        print(f"{command}: {wall:.1f} s wall, {spread}; {cpu:.1f} s CPU")
+        print(f"{command}: {wall:.1f} s wall, {cpu:.1f} s CPU")
 
 
 if __name__ == "__main__":

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from harness import __version__
+from harness.engine.catalogue import BUILT_IN
+from harness.engine.run_state import RunState
 from harness.model.finding import Finding, Status
 from harness.model.plan import Plan, Scope
 from harness.model.profile import Profile
 from harness.model.site import Site
 from harness.model.step import JOB, Exit, ExitReason, Outcome, Output, Step, Visit
 from harness.sdk.check import Check
-from harness.sdk.context import Context
 from harness.sdk.evidence import Evidence
 from harness.store.criteria_file import shipped_criteria
 from harness.store.memory import MemoryStore
@@ -60,11 +61,11 @@ def findings_of(check: Check, case: Case) -> list[Finding]:
     """The check's findings for each place, before passes are rolled up."""
     plan, store = _plan(check, case), MemoryStore()
     evidence = Evidence(store, [], [Visit(1, _START)])
-    run = Context(plan, evidence, allocated={tray for domain in plan.domains for tray in domain.trays})
+    state = RunState(plan, evidence, BUILT_IN, allocated={tray for domain in plan.domains for tray in domain.trays})
     findings: list[Finding] = []
     for domain in [None] if check.of_site else plan.domains:
         while True:
-            run.begin(check, domain)
+            run = state.context(check, domain)
             items = list(check.judge(run, domain))
             if not run.wanted:
                 break

@@ -54,7 +54,7 @@ class Terminal(Observer):
     _shown = ""
 
     def working(self, what: str, share: float) -> None:
-        """One line on a terminal, which is wiped at the end. It starts no thread, since judging forks."""
+        """One line on a terminal, which is wiped at the end."""
         line = summary.printable(f"{what}: {share:.0%}") if share < 1 else ""
         if line != self._shown and sys.stderr.isatty():
             self._shown = line

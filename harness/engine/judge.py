@@ -1,19 +1,19 @@
 """The one function from a run's contents to its results. Live runs, imports, re-scoring and verifying all call it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from harness import __version__
 from harness.checks.scale_out.fabric_wide import covered_units
 from harness.engine import repair_cards, stored_findings
+from harness.engine.carrying import CheckResult
 from harness.engine.catalogue import registry_for
 from harness.engine.diagnosis import diagnose
 from harness.engine.due_checks import added_since
 from harness.engine.earlier_failures import failures_after, ledger_of_run, still_standing, with_history
-from harness.engine.evaluator import BeforeCheck, CheckResult, Evaluator
+from harness.engine.evaluator import Evaluator
 from harness.engine.judge_digest import judge_digest
 from harness.engine.nightly_changes import since_last_night, trend_baselines
 from harness.engine.normalize import normalize
@@ -21,7 +21,6 @@ from harness.engine.rack_time import hours_of
 from harness.engine.retest_cost import with_costs
 from harness.engine.unplanned_evidence import judge_unplanned
 from harness.engine.verdict import fabric_verdict, score, verdict_of, waived_unmeasured, worst
-from harness.engine.work_left import could_add
 from harness.ledger import parts
 from harness.ledger.events import events_of
 from harness.ledger.past import earlier_failures
@@ -58,12 +57,13 @@ from harness.model.place import Place
 from harness.model.plan import Plan
 from harness.model.profile import Profile
 from harness.model.results import FabricResult, RackResult, Results, Retest, StepResult
+from harness.model.retest_scope import RetestScope
 from harness.model.site import FABRIC
 from harness.model.step import ExitReason, Record, Visit
 from harness.model.waiver import missing_trays
 from harness.model.wording import some_of
 from harness.sdk import out_of_reach
-from harness.sdk.context import NOT_IMPORTED, Redo
+from harness.sdk.context import NOT_IMPORTED
 from harness.sdk.evidence import Evidence
 from harness.store.memory import MemoryStore
 
@@ -78,10 +78,13 @@ class Contents:
     evidence: Evidence
     parent: "Contents | None" = None
     attachments: tuple[Attachment, ...] = ()
-    read_ahead: Callable[[Evaluator], AbstractContextManager[BeforeCheck]] | None = None
-    """Gives what to call before each check. It may change how soon the results come, and never what they are."""
     stored: Results | None = None
     """What an earlier judge made of it, for the findings that cannot be made again."""
+
+    @property
+    def chain(self) -> list["Contents"]:
+        """The run, its parent, and so on."""
+        return [self, *self.parent.chain] if self.parent else [self]
 
     def under(self, criteria: Criteria) -> "Contents":
         """The same, to be judged by other criteria."""
@@ -111,7 +114,7 @@ def start_evaluator(contents: Contents) -> Evaluator:
 def foresee_retest(plan: Plan) -> Evaluator:
     """An evaluator that lists the steps of a healthy retest."""
     return Evaluator(
-        plan, Evidence(MemoryStore(), [], [Visit(1, plan.scope.started)]), Redo.owed_by(plan), dry_run=True
+        plan, Evidence(MemoryStore(), [], [Visit(1, plan.scope.started)]), RetestScope.owed_by(plan), dry_run=True
     )
 
 
@@ -119,25 +122,27 @@ def _start(contents: Contents) -> tuple[Evaluator, Results | None]:
     if contents.parent is None:
         return Evaluator(contents.plan, contents.evidence), None
     parent, parent_evaluator, _ = _judge(contents.parent)
-    redo, earlier = Redo.owed_by(contents.plan), parent_evaluator.run.redo
-    # A part that the parent could not read is compared with the last run that could.
-    redo.parent_assets = parts.updated(earlier.parent_assets if earlier else {}, parent.assets)
-    redo.parent_missing = missing_trays(parent.waivers)
-    redo.parent_boots = {each.where: each.boot for each in parent.counts} | (earlier.parent_boots if earlier else {})
-    return Evaluator(contents.plan, contents.evidence, redo, parent_evaluator.results.values()), parent
+    earlier = parent_evaluator.state.retest
+    boots = {counts.where: counts.boot for counts in parent.counts}
+    retest = replace(
+        RetestScope.owed_by(contents.plan),
+        # A part that the parent could not read is compared with the last run that could.
+        parent_assets=parts.updated(earlier.parent_assets if earlier else {}, parent.assets),
+        parent_boots={**boots, **(earlier.parent_boots if earlier else {})},
+        parent_missing=missing_trays(parent.waivers),
+    )
+    return Evaluator(contents.plan, contents.evidence, retest, parent_evaluator.results.values()), parent
 
 
 def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
     plan, (evaluator, parent) = contents.plan, _start(contents)
-    with contents.read_ahead(evaluator) if contents.read_ahead else nullcontext() as before:
-        lacking = evaluator.finish(before)
-    work_left = could_add(evaluator, lacking)
+    work_left = evaluator.can_resume(evaluator.finish())
     judge_unplanned(evaluator)
     _report_what_is_out_of_reach(evaluator)
     findings = [finding for result in evaluator.results.values() for finding in result.findings]
     if stored := contents.stored:
         findings += stored_findings.kept_findings(plan, stored, findings, set(contents.evidence.records))
-        evaluator.run.artifacts += stored_findings.kept_figures(plan, stored)
+        evaluator.state.artifacts += stored_findings.kept_figures(plan, stored)
     by_rack = _by_rack(findings)
     findings += [gap for rack in plan.scope.racks for gap in waived_unmeasured(by_rack[rack], rack)]
     results = _results(contents, evaluator, parent, findings)
@@ -161,12 +166,11 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
 
 def _report_what_is_out_of_reach(evaluator: Evaluator) -> None:
     """The planner has left these checks out, though the site did not ask for that."""
-    run, plan = evaluator.run, evaluator.run.plan
+    plan = evaluator.plan
     of_its_phases = (check for check in evaluator.registry.checks.values() if check.phase in plan.scope.phases)
     for check, lack in out_of_reach.undeclared(plan, of_its_phases):
-        run.begin(check)
         items = [item for domain in plan.domains for item in lack.reported(plan, domain)]
-        findings = normalize(run, check, [item for item in items if isinstance(item, Finding)])
+        findings = normalize(evaluator.state.context(check), [item for item in items if isinstance(item, Finding)])
         listed = tuple(item for item in items if isinstance(item, Untested))
         evaluator.keep(CheckResult(check.name, None, tuple(findings), listed))
 
@@ -176,14 +180,14 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
     by_rack, offsets = _by_rack(findings), {visit.number: visit.offset_s for visit in contents.evidence.visits}
 
     def artifacts(kind: type[T]) -> tuple[T, ...]:
-        return tuple(item for item in evaluator.run.artifacts if isinstance(item, kind))
+        return tuple(item for item in evaluator.state.artifacts if isinstance(item, kind))
 
     causes = evaluator.registry.causes
     if contents.stored:
         causes = stored_findings.with_stored_causes(causes, contents.stored)
-    redo, items = evaluator.run.redo, diagnose(plan, causes, findings, artifacts(Asset))
-    parent_assets = redo.parent_assets if redo else {}
-    diagnoses = repair_cards.complete(plan, items, findings, evaluator.run.artifacts, parent_assets, records)
+    retest, items = evaluator.state.retest, diagnose(plan, causes, findings, artifacts(Asset))
+    parent_assets = retest.parent_assets if retest else {}
+    diagnoses = repair_cards.complete(plan, items, findings, evaluator.state.artifacts, parent_assets, records)
     racks = {
         rack: replace(_rack(plan, rack, by_rack, diagnoses), held_hours=held, loaded_hours=loaded)
         for rack, (held, loaded) in hours_of(plan, records).items()
@@ -213,7 +217,7 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         not_tested=_not_tested(plan, findings, artifacts(Untested)),
         waivers=tuple(waiver.with_keys_among(waived) for waiver in plan.waivers if any(map(waiver.excuses, waived))),
         findings=tuple(findings),
-        retest=_retest(plan, parent, evaluator.run.redo) if parent and evaluator.run.redo else None,
+        retest=_retest(plan, parent, evaluator.state.retest) if parent and evaluator.state.retest else None,
         figures=artifacts(Measurement),
         fresh_figures=artifacts(FreshFigure),
         gpu_figures=artifacts(GpuFigure),
@@ -259,22 +263,22 @@ def _first_counts(readings: Sequence[Counts], trays: set[str]) -> tuple[Counts, 
     return tuple(own[0] for own in by_source.values() if len(own) > 1)
 
 
-def _retest(plan: Plan, parent: Results, redo: Redo) -> Retest:
-    redone = {name: tuple(phase for phase in plan.scope.phases if phase in own) for name, own in redo.phases.items()}
-    scope, repairs = plan.scope, tuple(dict.fromkeys(redo.repairs))
-    detected = {(each.part, each.kind) for each in redo.repairs[len(scope.repairs) :]}
+def _retest(plan: Plan, parent: Results, retest: RetestScope) -> Retest:
+    redone = {name: tuple(phase for phase in plan.scope.phases if phase in own) for name, own in retest.phases.items()}
+    scope, repairs = plan.scope, tuple(dict.fromkeys(retest.repairs))
+    detected = {(each.part, each.kind) for each in retest.repairs[len(scope.repairs) :]}
     unproven = tuple(each for each in scope.assumed if (host_of(each.part), each.kind) not in detected)
-    return Retest(parent.run, parent.diagnoses, repairs, redone, redo.soak_hours, scope.stated, unproven)
+    return Retest(parent.run, parent.diagnoses, repairs, redone, retest.soak_hours, scope.stated, unproven)
 
 
 def _covers(evaluator: Evaluator, parent: Results | None) -> tuple[str, ...]:
-    plan = evaluator.run.plan
+    plan = evaluator.plan
     if "scale-out.unit" not in plan.scope.checks:
         return ()
     whole = len(plan.domains) + len(plan.partners) == len(plan.all_domains)
     covers = dict.fromkeys((*covered_units(plan), *([FABRIC] if whole else [])))
     # A retest that loads no pair again covers no more than its parent did.
-    carried = parent and not evaluator.run.loading(Phase.SCALE_OUT)
+    carried = parent and not evaluator.loads(Phase.SCALE_OUT)
     return tuple(name for name in covers if not (parent and carried) or name in parent.fabric.covers)
 
 

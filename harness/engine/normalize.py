@@ -14,8 +14,8 @@ from harness.sdk.context import Context
 _INDIRECT_FILES = 2
 
 
-def normalize(run: Context, check: Check, findings: list[Finding]) -> list[Finding]:
-    plan, files = run.plan, _files_by_place(run)
+def normalize(run: Context, findings: list[Finding]) -> list[Finding]:
+    plan, check, files = run.plan, run.check, _files_by_place(run)
     stamped = []
     if any(waiver.missing for waiver in plan.waivers):
         # A tray that is waived as missing was not loaded, so a load has nothing to say of it.
@@ -24,7 +24,7 @@ def normalize(run: Context, check: Check, findings: list[Finding]) -> list[Findi
     for finding in _fold(plan, check, findings if check.passes else dict.fromkeys(findings)):
         bad = finding.status not in (Status.PASS, Status.SKIPPED)
         cause = (finding.cause or check.cause) if bad else None
-        known = run.causes.get(cause or "")
+        known = run.registry.causes.get(cause or "")
         filled = replace(
             finding,
             check=check.name,
@@ -47,7 +47,7 @@ def _is_a_new_fault(finding: Finding) -> bool:
 def _files_by_place(run: Context) -> dict[str, list[str]]:
     """Of the steps that the check read, by host and by domain."""
     files: dict[str, list[str]] = defaultdict(list)
-    for record in run.touched.values():
+    for record in run.cited.values():
         named, own = record.step.hosts, record.files
         for place in {*named, *(run.plan.domain_of[host].name for host in named if host in run.plan.domain_of)}:
             files[place] += own
@@ -62,7 +62,7 @@ def _evidence(run: Context, files: dict[str, list[str]], where: str) -> tuple[st
     )
     if own := [file for file in files.get(first, ()) if all(file in files.get(name, ()) for name in others)]:
         return tuple(own)
-    elsewhere = [record for record in run.touched.values() if record.step.ref.scope.members[0] != first]
+    elsewhere = [record for record in run.cited.values() if record.step.ref.scope.members[0] != first]
     return tuple(file for record in elsewhere[-_INDIRECT_FILES:] for file in record.files)[-_INDIRECT_FILES:]
 
 

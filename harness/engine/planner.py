@@ -127,8 +127,8 @@ def rack_hours(plan: Plan, evaluator: Evaluator) -> dict[str, float]:
     for step, start in timed_steps(plan, evaluator):
         for name in {plan.domain_of[host].name for host in step.hosts if host in plan.domain_of} & seconds.keys():
             seconds[name] = seconds[name] if phase_of(step.purpose) is Phase.SOAK else start + step.command.typical_s
-    soaking = evaluator.run.loading(Phase.SOAK) if Phase.SOAK in plan.scope.phases else []
-    return {
-        each.name: seconds[each.name] / 3600 + evaluator.run.soak_hours(each) * (each in soaking)
-        for each in plan.domains
-    }
+    hours = {name: own / 3600 for name, own in seconds.items()}
+    if Phase.SOAK in plan.scope.phases:
+        for domain in evaluator.loads(Phase.SOAK):
+            hours[domain.name] += evaluator.view.soak_hours(domain)
+    return hours

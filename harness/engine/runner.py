@@ -5,7 +5,7 @@ from dataclasses import replace
 from threading import Event
 from typing import Protocol
 
-from harness.engine.evaluator import CheckResult
+from harness.engine.carrying import CheckResult
 from harness.engine.judge import Contents, start_evaluator
 from harness.launch.interface import Launcher
 from harness.model.step import Outcome, Record, Step, StepKind

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from harness.checks import imported
 from harness.checks.soak import burn
-from harness.engine.evaluator import CheckResult, Evaluator
+from harness.engine.carrying import CheckResult
+from harness.engine.evaluator import Evaluator
 from harness.engine.normalize import normalize
 from harness.model.artifacts import Artifact
 from harness.model.finding import Finding, Status
@@ -24,29 +25,23 @@ _CRASHES = [128 + number for number in (4, 6, 7, 8, 11)]
 
 
 def judge_unplanned(evaluator: Evaluator) -> None:
-    run = evaluator.run
+    state = evaluator.state
     covered: dict[str, set[str]] = defaultdict(set)
-    for record in [record for key, record in run.evidence.records.items() if key not in run.used]:
+    for record in [record for key, record in state.evidence.records.items() if key not in state.trail.used]:
         if record.origin and record.step.ref.scope.members == ("import",):
-            run.begin(evaluator.checks[0])
+            run = state.context(evaluator.checks[0])
             for index, judged in enumerate(list(imported.judge(run, record, record.origin))):
                 covered[judged.check].update(judged.trays)
                 findings = [item for item in judged.items if isinstance(item, Finding)]
                 named = [replace(f, message=f"{record.origin.file}: {f.message}") if f.message else f for f in findings]
-                _keep(
-                    evaluator,
-                    record,
-                    index,
-                    judged.check,
-                    named,
-                    [item for item in judged.items if not isinstance(item, Finding)],
-                )
+                artifacts = [item for item in judged.items if not isinstance(item, Finding)]
+                _keep(evaluator, record, index, judged.check, named, artifacts)
         elif record.step.via.is_load and record.step.purpose in evaluator.registry.checks:
-            _keep(evaluator, record, 0, record.step.purpose, _never_hidden(run, record), [])
+            _keep(evaluator, record, 0, record.step.purpose, _never_hidden(evaluator.view, record), [])
     # An import of a whole rack answers for the step that was due.
     for key, result in evaluator.results.items():
         if trays := covered.get(result.check):
-            whole = {domain.name for domain in run.plan.domains if trays.issuperset(domain.trays)}
+            whole = {domain.name for domain in state.plan.domains if trays.issuperset(domain.trays)}
             kept = (
                 f
                 for f in result.findings
@@ -60,7 +55,7 @@ def _keep(
 ) -> None:
     stamped = [
         replace(finding, evidence=record.files)
-        for finding in normalize(evaluator.run, evaluator.registry.checks[check], findings)
+        for finding in normalize(evaluator.state.context(evaluator.registry.checks[check]), findings)
     ]
     evaluator.keep(CheckResult(f"{record.step.key} {index}", None, tuple(stamped), tuple(artifacts)))
 
@@ -69,7 +64,7 @@ def _never_hidden(run: Context, record: Record) -> list[Finding]:
     """Wrong values, hangs, crashes and a failed burn stand, whatever was measured afterwards."""
     findings = burn.failures_in(run, record)
     domains = {run.plan.domain_of[host].name for host in record.step.hosts}
-    parsers: tuple[Callable[[str], HasProblems], ...] = (nccl_log.parse_text, nvbandwidth.parse)
+    parsers: tuple[Callable[[str], HasProblems], ...] = (nccl_log.summarise, nvbandwidth.parse)
     for parse in parsers:
         for host, parsed in run.evidence.parsed(record, parse, with_stderr=True).items():
             where = host or (min(domains) if len(domains) == 1 else FABRIC)

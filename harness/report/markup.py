@@ -6,7 +6,6 @@ from functools import cache
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from jinja2.bccache import Bucket, BytecodeCache
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
@@ -75,18 +74,6 @@ def _css_text(text: str) -> Markup:
     return Markup(re.sub(r"[^A-Za-z0-9 -]", lambda match: f"\\{ord(match[0]):x} ", text))
 
 
-_bytecode: dict[str, bytes] = {}
-
-
-class _BytecodeInMemory(BytecodeCache):
-    def load_bytecode(self, bucket: Bucket) -> None:
-        if bucket.key in _bytecode:
-            bucket.bytecode_from_string(_bytecode[bucket.key])
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        _bytecode[bucket.key] = bucket.bytecode_to_string()
-
-
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -97,7 +84,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         # A command fills each template once or twice, so compiling is most of its cost.
         optimized=False,
-        bytecode_cache=_BytecodeInMemory(),
     )
     environment.filters.update({each.__name__: each for each in (tone, sign, badge, number, when, href, runbook)})
     environment.filters.update(counted=count, fold=hosts.fold, css_text=_css_text)
@@ -110,18 +96,6 @@ def _environment() -> Environment:
     )
     environment.filters.update({each.__name__: each for each in of_cards})
     return environment
-
-
-def compile_templates() -> dict[str, bytes]:
-    """Every template's bytecode. Compiling takes as long as filling, so another process may do it ahead of time."""
-    for name in _environment().list_templates():
-        _environment().get_template(name)
-    return _bytecode
-
-
-def adopt(compiled: dict[str, bytes]) -> None:
-    """Lets this process use what `compile_templates` gave in another."""
-    _bytecode.update(compiled)
 
 
 def fill(template: str, **values: object) -> str:

@@ -1,21 +1,25 @@
-"""What a check sees of the run: the plan, the evidence, and the findings of the checks before it."""
+"""What a check sees of the run: the plan, the evidence, and the findings of the checks before it.
+
+A check changes none of it. It asks for steps, and yields what it has to say.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-from harness.model.artifacts import Artifact, Asset, Measurement
+from harness.model.artifacts import Artifact, Measurement
 from harness.model.finding import LEAK, Diagnosis, Finding, Phase, SkipReason, Status, host_of, phase_of
 from harness.model.hosts import fold
-from harness.model.plan import Domain, Plan, Repaired
+from harness.model.plan import Domain, Plan
+from harness.model.retest_scope import RetestScope
 from harness.model.step import Command, ExitReason, Record, Step, StepKind
 from harness.model.waiver import is_missing, missing_trays
-from harness.sdk.cause import Cause
-from harness.sdk.check import Check, Figure, Needs
-from harness.sdk.evidence import Evidence, K, Memo
-from harness.sdk.facts import Alert, Allocated, Drained, Fact, Unwatched, Watched
-from harness.sdk.tool import Tool
+from harness.sdk.check import Check, Needs
+from harness.sdk.evidence import Evidence
+from harness.sdk.facts import Watched
+from harness.sdk.registry import Registry
 
 T = TypeVar("T")
 NOT_IMPORTED = "nothing was imported for it"
@@ -23,102 +27,54 @@ NOT_RUN = "it has not been run"
 
 
 @dataclass
-class Redo:
-    """In a retest: what is not carried over from the parent run."""
+class Request:
+    """What a check has asked for and read, in one pass over it."""
 
-    phases: dict[str, set[Phase]]
-    soak_hours: dict[str, float]
-    repairs: list[Repaired]
-    parent_assets: dict[str, Asset]
-    parent_boots: dict[str, str] = field(default_factory=dict)
-    """By tray: its boot when the first run of the chain read it."""
-    parent_missing: set[str] = field(default_factory=set)
-    """The trays that the parent was loaded without."""
-
-    @classmethod
-    def owed_by(cls, plan: Plan) -> "Redo":
-        """What was fixed when the retest was planned."""
-        owed, names = plan.scope.owed, [domain.name for domain in plan.domains]
-        phases = {name: {phase for domain, phase in owed.phases if domain == name} for name in names}
-        hours = {name: min(owed.soak_hours.get(name, 0), plan.soak_hours) for name in names}
-        return cls(phases, hours, list(plan.scope.repairs), {})
+    gate_reason: str | None = None
+    wanted: list[Step] = field(default_factory=list)
+    cited: dict[str, Record] = field(default_factory=dict)
+    misses: int = 0
 
 
 @dataclass
+class Trail:
+    """What all the passes so far have read, and what they have worked out from it."""
+
+    used: set[str] = field(default_factory=set)
+    loads: dict[tuple[str, Phase], set[int]] = field(default_factory=lambda: defaultdict(set))
+    memo: dict[object, tuple[Any, dict[str, Record]]] = field(default_factory=dict)
+    """Each value with the records that it rests on."""
+
+
+@dataclass(frozen=True)
 class Context:
     plan: Plan
     evidence: Evidence
-    redo: Redo | None = None
-    dry_run: bool = False
+    registry: Registry
+    check: Check
+    """The one that is being judged."""
+    retest: RetestScope | None
+    dry_run: bool
     """There is no evidence yet, and the evaluator lists every step of a healthy run."""
-
-    allocated: set[str] = field(default_factory=set)
+    allocated: Set[str]
     """The trays that may be loaded."""
-    busy: set[str] = field(default_factory=set)
-    known_issues: dict[str, str] = field(default_factory=dict)
+    busy: Set[str]
+    """The trays that run another's job."""
+    known_issues: Mapping[str, str]
     """In a nightly run: the trays that were already drained, with Slurm's reason."""
-    findings: dict[str, list[Finding]] = field(default_factory=lambda: defaultdict(list))
-    """By rack; the fabric's are under ""."""
-    artifacts: list[Artifact] = field(default_factory=list)
-    loads: dict[tuple[str, Phase], set[int]] = field(default_factory=lambda: defaultdict(set))
-    """The visits in which a phase loaded a domain."""
-    used: set[str] = field(default_factory=set)
-    misses: int = 0
-    tools: tuple[Tool, ...] = ()
-    """The programs that the due checks declare."""
-    parent_figures: tuple[Measurement, ...] = ()
+    findings: Mapping[str, Sequence[Finding]]
+    """By rack. The fabric's are under ""."""
+    artifacts: Sequence[Artifact]
+    parent_figures: Sequence[Measurement]
     """In a retest: the parent run's figures, which serve as peers."""
-    checks: Mapping[str, Check] = field(default_factory=dict)
-    compared_figures: Mapping[str, Figure] = field(default_factory=dict)
-    causes: Mapping[str, Cause] = field(default_factory=dict)
-    diagnose: Callable[[Sequence[Finding]], Sequence[Diagnosis]] = lambda findings: ()
-    """The punch list that some findings give."""
-    watched: dict[str, Watched] = field(default_factory=dict)
-    unwatched: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    watched: Mapping[str, Watched]
+    """By domain: what its soak read between the cycles."""
+    unwatched: Mapping[str, tuple[str, ...]]
     """By domain: the hosts whose leak sensors cannot be read."""
-    progress: dict[object, Any] = field(default_factory=dict)
-    """Where a long check keeps how far it has got. The same evidence must give the same answer without it."""
-    _memo: Memo[object] = field(default_factory=dict)
-
-    # The check that is being judged.
-    check: Check = field(init=False)
-    gate_reason: str | None = None
-    wanted: list[Step] = field(default_factory=list)
-    touched: dict[str, Record] = field(default_factory=dict)
-
-    def begin(self, check: Check, domain: Domain | None = None) -> None:
-        self.check = check
-        self.gate_reason = check.gate(self, domain) if check.gate and domain else None
-        if domain and not self.gate_reason:
-            # Lifting the gates cannot make a missing program run.
-            programs = (tool.program(self.plan.site) for tool in check.tools)
-            self.gate_reason = next(
-                (f"{each} is not usable" for each in programs if not self.usable(domain, each)), None
-            )
-        self.wanted, self.touched = [], {}
-
-    def learn(self, fact: Fact) -> None:
-        """Takes in what a finished check has told the checks after it."""
-        if isinstance(fact, Drained):
-            self.known_issues[fact.tray] = fact.reason
-        elif isinstance(fact, Watched):
-            self.watched[fact.domain] = fact
-        elif isinstance(fact, Unwatched):
-            self.unwatched[fact.domain] = fact.hosts
-        elif not isinstance(fact, Alert):
-            (self.allocated if isinstance(fact, Allocated) else self.busy).update(fact.trays)
-
-    def launch_no_more(self, reason: str) -> None:
-        """For the rest of this check, a step with no evidence is skipped for this reason."""
-        self.gate_reason = reason
-
-    def usable(self, domain: Domain, program: str) -> bool:
-        return not any(f.tool == program and f.status is Status.ERROR for f in self.found(domain))
-
-    @property
-    def gated(self) -> bool:
-        """Whether gates can close."""
-        return not (self.plan.scope.keep_going or self.plan.scope.imported or self.dry_run)
+    diagnose: Callable[[Sequence[Finding]], Sequence[Diagnosis]]
+    """The punch list that some findings give."""
+    _trail: Trail
+    _request: Request
 
     def need(
         self,
@@ -129,82 +85,155 @@ class Context:
         tasks: int = 1,
         ordered: bool = False,
     ) -> Record | None:
-        """The step's record. Where there is none yet, the step is wanted, unless a gate is closed."""
+        """The step's record. Where there is none yet, the step is asked for, unless a gate is closed."""
         attempts = self.evidence.attempts(step_id)
-        record = next((each for each in attempts if each.step.hosts == hosts and not self.is_retried(each)), None)
-        if via.is_load and not record and not self.gate_reason:
+        for record in attempts:
+            if record.step.hosts == hosts and not self.is_retried(record):
+                self.cite(record)
+                return record
+        if via.is_load and not self.gate_reason:
             # Gates give the same reason, but no load may depend on its check having one.
-            domains = {(domain := self.plan.domain_of[host]).name: domain for host in hosts}.values()
-            self.gate_reason = next(filter(None, map(self.why_unsafe, domains)), None)
-        if record:
-            self.touch(record)
-        elif hosts and not self.gate_reason:
-            self.wanted.append(Step(step_id, self.check.name, via, hosts, command, tasks, ordered, len(attempts) + 1))
-        if via.is_load and (record or (self.dry_run and hosts)):
-            for name in {self.plan.domain_of[host].name for host in hosts}:
-                self.loads[name, self.check.phase].add(record.visit if record else self.evidence.visit.number)
-        return record
+            reasons = map(self.why_unsafe, self._domains_of(hosts))
+            self._request.gate_reason = next(filter(None, reasons), None)
+        if hosts:
+            self.ask_for(Step(step_id, self.check.name, via, hosts, command, tasks, ordered, len(attempts) + 1))
+        if via.is_load and self.dry_run:
+            self._note_load(hosts, self.evidence.visit.number)
+        return None
+
+    def ask_for(self, step: Step) -> None:
+        if not self.gate_reason:
+            self._request.wanted.append(step)
+
+    def cite(self, record: Record) -> None:
+        """Counts a step as evidence of this check's findings."""
+        self._request.cited[record.step.key] = record
+        self._trail.used.add(record.step.key)
+        if record.step.via.is_load:
+            self._note_load(record.step.hosts, record.visit)
+
+    def _note_load(self, hosts: Iterable[str], visit: int) -> None:
+        for domain in self._domains_of(hosts):
+            self._trail.loads[domain.name, self.check.phase].add(visit)
+
+    def _domains_of(self, hosts: Iterable[str]) -> Iterable[Domain]:
+        domain_of = self.plan.domain_of
+        return {domain_of[host].name: domain_of[host] for host in hosts}.values()
+
+    def skipped(self, where: str, racks: tuple[str, ...] | None = None) -> Finding:
+        """The finding for a place whose step has no record."""
+        self._request.misses += 1
+        if self.plan.scope.imported and not self.gate_reason:
+            return Finding(Status.SKIPPED, where, NOT_IMPORTED, racks=racks, skip=SkipReason.NOT_IMPORTED)
+        return Finding(Status.SKIPPED, where, self.gate_reason or NOT_RUN, racks=racks)
+
+    @property
+    def cited(self) -> Mapping[str, Record]:
+        """The steps that this check has read so far, by key."""
+        return self._request.cited
+
+    @property
+    def wanted(self) -> Sequence[Step]:
+        """The steps that this check has asked for, and that have not run."""
+        return self._request.wanted
+
+    @property
+    def misses(self) -> int:
+        """How often it has found a step missing. Work that leaves this unchanged had all its evidence."""
+        return self._request.misses
+
+    @property
+    def gate_reason(self) -> str | None:
+        """Why this check may launch nothing more."""
+        return self._request.gate_reason
+
+    @property
+    def gated(self) -> bool:
+        """Whether gates can close."""
+        return not (self.plan.scope.keep_going or self.plan.scope.imported or self.dry_run)
+
+    def launch_no_more(self, reason: str | None) -> None:
+        """For the rest of this check, a step with no evidence is skipped for this reason."""
+        self._request.gate_reason = reason or self.gate_reason
+
+    @contextmanager
+    def behind_gate(self, reason: str | None) -> Iterator[None]:
+        """For a check of the site, whose domains each have a gate of their own."""
+        outer, self._request.gate_reason = self.gate_reason, reason or self.gate_reason
+        try:
+            yield
+        finally:
+            self._request.gate_reason = outer
+
+    def remember(self, key: object, compute: Callable[[], T], cite: bool = False) -> T:
+        """Works a value out only once, when all the evidence that it needs is there.
+
+        With `cite`, what it read counts as the evidence of each check that asks.
+        """
+        request, memo = self._request, self._trail.memo
+        value: T
+        if key in memo:
+            value, records = memo[key]
+        else:
+            misses, outer, request.cited = self.misses, request.cited, {}
+            value = compute()
+            records, request.cited = request.cited, outer
+            if misses == self.misses:
+                memo[key] = value, records
+        if cite:
+            request.cited |= records
+        return value
+
+    def fold(self, key: object, begin: Callable[[], T], advance: Callable[[T], T], is_done: Callable[[T], bool]) -> T:
+        """Advances a state round by round, until it is done or lacks evidence. The next pass starts where this stopped.
+
+        Only the first round and the last are cited.
+        """
+        request, memo, misses = self._request, self._trail.memo, self.misses
+        state: T
+        state, first_cited = memo.get(key) or (begin(), {})
+        while True:
+            state = advance(state)
+            first_cited = first_cited or dict(request.cited)
+            if self.misses != misses or is_done(state):
+                request.cited |= first_cited
+                return state
+            memo[key], request.cited = (state, first_cited), {}
 
     def is_retried(self, record: Record, hosts: Iterable[str] | None = None) -> bool:
         """Whether an earlier visit left it unfinished for a reason that says nothing of the hardware."""
+        if record.visit >= self.evidence.visit.number:
+            return False
         exits = record.exits.values() if hosts is None else (record.exits[host] for host in hosts)
-        unfinished = record.visit < self.evidence.visit.number and any(end.ending.is_retried for end in exits)
-        return unfinished and not self.remember(("too late", record.step.key), lambda: self.is_too_late(record))
+        if not any(end.ending.is_retried for end in exits):
+            return False
+        return not self.remember(("too late", record.step.key), lambda: self.is_too_late(record))
 
     def is_too_late(self, reading: Record) -> bool:
         """Whether the soak went on after one of its readings. Taken now, it would be that of another moment."""
         step = reading.step
         if step.via.is_load or step.purpose != "soak.load":
             return False
-        return any(
-            each.step.via.is_load and each.visit == reading.visit and each.started >= reading.ended
-            for each in self.evidence.records.values()
-            if each.step.purpose == step.purpose and each.step.ref.scope == step.ref.scope
-            if any(end.ending is not ExitReason.NOT_STARTED for end in each.exits.values())
-        )
+        for later in self.evidence.records.values():
+            is_same_soak = later.step.purpose == step.purpose and later.step.ref.scope == step.ref.scope
+            follows = later.step.via.is_load and later.visit == reading.visit and later.started >= reading.ended
+            if (
+                is_same_soak
+                and follows
+                and any(end.ending is not ExitReason.NOT_STARTED for end in later.exits.values())
+            ):
+                return True
+        return False
 
-    def touch(self, record: Record) -> None:
-        self.touched[record.step.key] = record
-        self.used.add(record.step.key)
-
-    def skipped(self, where: str, racks: tuple[str, ...] | None = None) -> Finding:
-        self.misses += 1
-        reason = self.gate_reason or (NOT_IMPORTED if self.plan.scope.imported else NOT_RUN)
-        skip = SkipReason.NOT_IMPORTED if self.plan.scope.imported and not self.gate_reason else None
-        return Finding(Status.SKIPPED, where, reason, racks=racks, skip=skip)
-
-    def remember(self, key: object, compute: Callable[[], T], cite: bool = False) -> T:
-        """Caches a value that is asked for often, once all the evidence that it needs is there.
-
-        With `cite`, what it read counts as the evidence of the check that asks.
-        """
-        return self._recall(self._memo, key, compute, cite)
-
-    def assess(self, record: Record, compute: Callable[[], T]) -> T:
-        """What is made of a load step's output, which is read only once. It outlives this pass, so keep it small."""
-        return self._recall(self.evidence.assessments, (record.step.key, self.evidence.visit.number), compute, False)
-
-    def condense(self, name: str, compute: Callable[[], T]) -> T:
-        """The same for large readings, which are then let go of. They count as the evidence of the check that asks."""
-        key, memo = (name, self.evidence.visit.number), self.evidence.assessments
-        with self.evidence.passing_readings():
-            value = self._recall(memo, key, compute, True)
-        self.used.update(memo[key][1] if key in memo else ())
-        return value
-
-    def _recall(self, memo: Memo[K], key: K, compute: Callable[[], T], cite: bool) -> T:
-        if key in memo:
-            value, records = memo[key]
-        else:
-            misses, outer, self.touched = self.misses, self.touched, {}
-            value, records, self.touched = compute(), self.touched, outer
-            if misses == self.misses:
-                memo[key] = value, records
-        self.touched |= records if cite else {}
-        return cast(T, value)
+    def visits_that_loaded(self, domain: Domain, phase: Phase) -> Set[int]:
+        return self._trail.loads.get((domain.name, phase), frozenset())
 
     def found(self, domain: Domain) -> list[Finding]:
+        """What the checks before this one have found in a domain."""
         return [finding for rack in domain.racks for finding in self.findings[rack]]
+
+    def usable(self, domain: Domain, program: str) -> bool:
+        return not any(each.tool == program and each.status is Status.ERROR for each in self.found(domain))
 
     def why_unsafe(self, domain: Domain) -> str | None:
         """Why the domain may not be loaded: it leaks, or nobody could tell. No waiver or flag lifts this."""
@@ -225,16 +254,17 @@ class Context:
         return [f for f in self.found(domain) if f.status in (Status.FAIL, Status.WAIVED) and f.cause in causes]
 
     def is_waived(self, finding: Finding) -> bool:
-        """Whether a waiver covers a finding that this check is about to give."""
-        filled = replace(finding, check=self.check.name, cause=finding.cause or self.check.cause)
-        return any(waiver.excuses(replace(filled, part=filled.part or filled.where)) for waiver in self.plan.waivers)
+        """Whether a waiver covers a finding that this check, or the one that the finding names, is about to give."""
+        check = self.registry.checks[finding.check] if finding.check else self.check
+        filled = replace(
+            finding, check=check.name, cause=finding.cause or check.cause, part=finding.part or finding.where
+        )
+        return any(waiver.excuses(filled) for waiver in self.plan.waivers)
 
     def figures(self, phase: Phase) -> list[Measurement]:
-        return [
-            item
-            for item in self.artifacts
-            if isinstance(item, Measurement) and item.path and item.name.startswith(f"{phase}.")
-        ]
+        """The bandwidths that a phase has measured so far."""
+        measured = (item for item in self.artifacts if isinstance(item, Measurement))
+        return [figure for figure in measured if figure.path and figure.name.startswith(f"{phase}.")]
 
     def held_in(self, domain: Domain) -> tuple[str, ...]:
         """The trays that may be loaded, with those that finished this phase in an earlier visit and were lost since."""
@@ -242,6 +272,7 @@ class Context:
         return tuple(tray for tray in self.trays_of(domain) if tray in self.allocated or tray in finished)
 
     def holds(self, domain: Domain) -> bool:
+        """Whether the whole domain may be loaded."""
         return self.held_in(domain) == self.trays_of(domain)
 
     def trays_of(self, domain: Domain) -> tuple[str, ...]:
@@ -253,7 +284,7 @@ class Context:
         return tuple(tray for tray in domain.trays if tray not in waived & gone)
 
     def repair_voids_soak(self, cause: str) -> bool:
-        return Phase.SOAK in self.plan.criteria.repairs[self.causes[cause].repair].disturbs
+        return Phase.SOAK in self.plan.criteria.repairs[self.registry.causes[cause].repair].disturbs
 
     def finished_earlier(self) -> set[str]:
         """The trays whose loads of this phase all ended in an earlier visit."""
@@ -272,10 +303,10 @@ class Context:
 
     def carries(self, domain: Domain, phase: Phase) -> bool:
         """Whether a retest takes this phase's load tests from its parent."""
-        return self.redo is not None and phase not in self.redo.phases.get(domain.name, ())
+        return self.retest is not None and phase not in self.retest.phases.get(domain.name, ())
 
     def soak_hours(self, domain: Domain) -> float:
-        return self.redo.soak_hours[domain.name] if self.redo else self.plan.soak_hours
+        return self.retest.soak_hours[domain.name] if self.retest else self.plan.soak_hours
 
     def loading(self, phase: Phase) -> list[Domain]:
         """The domains that are due to be loaded whole in this phase."""

@@ -1,55 +1,25 @@
-"""A run's records, with their text parsed on demand."""
+"""A run's records, and the summary of each one's output."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import datetime
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from harness.model.finding import Phase, phase_of
-from harness.model.step import JOB, Exit, ExitReason, Output, Record, Visit
-from harness.tools import nccl_log, signatures
-from harness.tools.signatures import Failure
-from harness.tools.text import clean, last_words
+from harness.model.step import JOB, Exit, ExitReason, Record, Visit
+from harness.sdk.summaries import Parsed, Reader, Source, Summaries
+from harness.tools import nccl_log
 
 T = TypeVar("T")
-K = TypeVar("K")
-Memo = dict[K, tuple[object, dict[str, Record]]]
-"""Each value with the records that it rests on."""
-
-
-class Source(Protocol):
-    def outputs(self, record: Record) -> dict[str, Output]:
-        """The stored text. Where that is damaged, the ending says so."""
-
-    def pieces(self, record: Record) -> Iterator[str]:
-        """A job's stdout in pieces that end at a line's end. Raises OSError where it is damaged."""
-
-
-@dataclass(frozen=True, slots=True)
-class Parsed(Generic[T]):
-    exit: Exit
-    value: T
-    complaint: str
-    """For a command that went wrong: its own error, or else its last words."""
-    failure: Failure | None = None
-    """What the table of signatures makes of it."""
-
-    @property
-    def exit_error(self) -> str | None:
-        """What was wrong with the way it ended."""
-        if self.exit.ending is ExitReason.EXITED:
-            return f"exit code {self.exit.code}: {self.complaint or 'no output'}" if self.exit.code else None
-        said = (
-            f"; it had printed: {self.complaint}" if self.failure and self.exit.ending is ExitReason.TIMED_OUT else ""
-        )
-        return (self.exit.note or self.exit.ending) + said
 
 
 class Evidence:
-    def __init__(self, source: Source, records: Iterable[Record], visits: Iterable[Visit]) -> None:
+    def __init__(
+        self, source: Source, records: Iterable[Record], visits: Iterable[Visit], summaries: Summaries | None = None
+    ) -> None:
         self.source = source
+        self.summaries = summaries or Summaries(source)
         self.visits = tuple(visits)
         self.records: dict[str, Record] = {}
         self.first_loaded: dict[tuple[str, Phase], tuple[int, datetime]] = {}
@@ -58,9 +28,7 @@ class Evidence:
         """By tray: the same of its latest load."""
         self.visits_with_load: dict[str, set[int]] = {}
         """By tray."""
-        self.assessments: Memo[tuple[str, int]] = {}
-        """What the checks made of load steps and of large readings, by name and visit. None depends on a finding."""
-        self._readings: dict[str, dict[object, dict[str, Parsed[Any]]]] = {}
+        self._by_command: dict[tuple[str, ...], list[Record]] = defaultdict(list)
         self._seen: dict[object, Any] = {}
         for record in records:
             self.add(record)
@@ -79,6 +47,7 @@ class Evidence:
             launched=shared(record.launched, record.launched),
             exits=shared(("exits", *record.exits.items()), record.exits),
         )
+        self._by_command[command.argv].append(self.records[step.key])
         if step.via.is_load and not record.origin:
             self._note_load(record)
 
@@ -106,33 +75,8 @@ class Evidence:
         return found
 
     def parsed(self, record: Record, parse: Callable[[str], T], with_stderr: bool = False) -> dict[str, Parsed[T]]:
-        """Each host's parsed output.
-
-        A reading is cached; a load's output is not, since a soak's would fill the memory.
-        """
-        key = record.step.key
-        parsed = self._readings.get(key, {}).get(parse) or {
-            host: _parsed(output, parse, with_stderr) for host, output in self.source.outputs(record).items()
-        }
-        if not record.step.via.is_load:
-            self._readings.setdefault(key, {})[parse] = parsed
-        return parsed
-
-    def forget(self, records: Iterable[Record]) -> None:
-        """Lets go of readings that will not be asked for again soon, so that a soak's do not fill the memory."""
-        for record in records:
-            self._readings.pop(record.step.key, None)
-
-    def forget_all(self) -> None:
-        self._readings.clear()
-
-    @contextmanager
-    def passing_readings(self) -> Iterator[None]:
-        """Lets go, at its end, of the readings that were first parsed within it."""
-        count = len(self._readings)
-        yield
-        while len(self._readings) > count:
-            self._readings.popitem()
+        """The summary that a tool's parser makes of each host's output. Checks share it, so change nothing in it."""
+        return self.summaries.get(record, Reader(parse, with_stderr), self._by_command[record.step.command.argv])
 
     def imported_log(self, record: Record) -> Parsed[nccl_log.Log]:
         """An imported nccl-tests log, read in pieces since it can be larger than memory."""
@@ -140,17 +84,3 @@ class Evidence:
             return Parsed(record.exits[JOB], nccl_log.parse(self.source.pieces(record)), "")
         except OSError as error:
             return Parsed(Exit(ExitReason.DAMAGED, note=str(error)), nccl_log.parse([]), "")
-
-
-def _parsed(output: Output, parse: Callable[[str], T], with_stderr: bool) -> Parsed[T]:
-    value = parse(clean(f"{output.stdout}\n{output.stderr}" if with_stderr else output.stdout))
-    if output.exit.code == 0 and not getattr(value, "problems", ()):
-        return Parsed(output.exit, value, "")
-    stdout, stderr = clean(output.stdout), clean(output.stderr)
-    if failure := signatures.explain(f"{stdout}\n{stderr}"):
-        return Parsed(output.exit, value, failure.quote, failure)
-    # Slurm's and MPI's lines only repeat that the tool failed, unless they are all there is.
-    own = last_words(signatures.own_lines(stderr[-200_000:]), signatures.MAX_LINE)
-    launcher = "\n".join(line for line in stderr[-20_000:].splitlines() if re.match("srun|salloc|slurmstepd", line))
-    said = own or " | ".join(filter(None, (last_words(stdout, signatures.MAX_LINE), last_words(launcher))))
-    return Parsed(output.exit, value, said)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from harness.model.finding import Finding
+from harness.model.retest_scope import Disturbed
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,4 +63,4 @@ class Alert:
     finding: Finding
 
 
-Fact = Allocated | Busy | Drained | Watched | Unwatched | Alert
+Fact = Allocated | Busy | Drained | Watched | Unwatched | Disturbed | Alert

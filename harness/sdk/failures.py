@@ -6,7 +6,7 @@ from typing import Any
 from harness.model import hosts
 from harness.model.finding import Finding, Status
 from harness.model.step import Exit, ExitReason
-from harness.sdk.evidence import Parsed
+from harness.sdk.summaries import Parsed
 from harness.tools import signatures
 from harness.tools.signatures import Failure
 

@@ -140,14 +140,12 @@ class Declared:
     def _measure(self, run: Context, domains: Sequence[Domain], label: str) -> _Values:
         values: _Values = {}
         for domain in domains:
-            if run.check.of_site and self.gate:
-                run.gate_reason = self.gate(run, domain)
             measuring = Measuring(run, domain, label)
-            for on in (domain.name,) if self.each is Each.RACK else domain.trays:
-                own = self._values_on(measuring, on)
-                values |= {} if self._is_out_of_reach(measuring, on, own.get(on)) else own
-        if run.check.of_site:
-            run.gate_reason = None
+            with run.behind_gate(self.gate(run, domain) if self.gate and run.check.of_site else None):
+                for on in (domain.name,) if self.each is Each.RACK else domain.trays:
+                    own = self._values_on(measuring, on)
+                    if not self._is_out_of_reach(measuring, on, own.get(on)):
+                        values |= own
         return values
 
     def _is_out_of_reach(self, measuring: Measuring, on: str, value: float | Finding | None) -> bool:

@@ -9,8 +9,8 @@ from harness.model.plan import Domain, Plan
 from harness.model.step import JOB, Command, ExitReason, Record, StepKind
 from harness.sdk.check import Needs
 from harness.sdk.context import Context
-from harness.sdk.evidence import Parsed
 from harness.sdk.failures import fault_of
+from harness.sdk.summaries import Parsed
 from harness.sdk.tool import Tool
 from harness.tools.text import last_words
 
@@ -78,11 +78,9 @@ class Measuring:
         for record in run.evidence.attempts(step_id):
             answered = [tray for tray in record.exits if tray not in results and not run.is_retried(record, [tray])]
             if answered:
-                run.touch(record)
+                run.cite(record)
                 read = self._read(tool, record)
                 results |= {tray: read[tray] for tray in answered}
-                if kind.is_load:
-                    run.loads[self.domain.name, run.check.phase].add(record.visit)
         if missing := tuple(tray for tray in self.trays if tray not in results):
             run.need(step_id, kind, missing, self._command(tool, kind))
         return results
@@ -98,7 +96,7 @@ class Measuring:
             outputs = self.context.evidence.parsed(record, str, tool.with_stderr)
             return {host: self._value(tool, parsed, host) for host, parsed in outputs.items()}
 
-        return self.context.assess(record, read)
+        return self.context.remember(("values", record.step.key), read)
 
     def _value(self, tool: Tool, parsed: Parsed[str], host: str) -> Unmeasured | tuple[Any]:
         program, end = tool.program(self.plan.site), parsed.exit

@@ -8,8 +8,8 @@ from harness.model.finding import Finding
 from harness.model.plan import Domain, Plan
 from harness.model.step import Command, ExitReason, Step, StepKind
 from harness.sdk.context import Context
-from harness.sdk.evidence import Parsed
 from harness.sdk.failures import fault_of
+from harness.sdk.summaries import Parsed
 from harness.tools.text import Problems
 
 
@@ -63,14 +63,14 @@ def read(
         for host, parsed in run.evidence.parsed(record, probe.parse).items():
             if host in hosts and host not in answers and not run.is_retried(record, [host]):
                 answers[host] = parsed
-                run.touch(record)
-    if (missing := tuple(host for host in hosts if host not in answers)) and not run.gate_reason:
+                run.cite(record)
+    if missing := tuple(host for host in hosts if host not in answers):
         limit_s = run.plan.criteria.method.reading_seconds * probe.slow
         env = run.plan.site.tuning if probe.in_container else {}
         command = Command(
             probe.argv(run.plan), limit_s, env=env, in_container=probe.in_container, on_host=probe.on_host
         )
-        run.wanted.append(Step(step_id, run.check.name, probe.via, missing, command, attempt=len(attempts) + 1))
+        run.ask_for(Step(step_id, run.check.name, probe.via, missing, command, attempt=len(attempts) + 1))
     readings: Readings[T] = Readings()
     for host in hosts:
         if host not in answers:

@@ -19,3 +19,6 @@ class MemoryStore:
 
     def pieces(self, record: Record) -> Iterator[str]:
         yield self.texts[record.step.key][JOB].stdout
+
+    def digest(self, record: Record) -> str:
+        return ""

@@ -227,6 +227,13 @@ class RunFolder:
             return {host: Output(Exit(ExitReason.DAMAGED, note=str(error))) for host in record.exits}
         return {host: Output(end, out[host], err[host]) for host, end in record.exits.items()}
 
+    def digest(self, record: Record) -> str:
+        digest = hashlib.sha256()
+        for name, size in zip(("out", "err"), record.sizes, strict=True):
+            with suppress(OSError):
+                digest.update(self._stream(record, name).read_bytes() if size else b"")
+        return digest.hexdigest()
+
     def _whole(self, record: Record, name: str) -> str:
         if not (due := record.sizes[name == "err"]):
             return ""

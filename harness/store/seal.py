@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -68,16 +68,11 @@ def refuse_if_unsealable(folder: Path) -> None:
             raise InputError(f"{folder / name}: only plain files with plain names can be sealed; remove it")
 
 
-def digests(folder: Path, tell: Tell = None, without: Iterable[str] = ()) -> dict[str, str]:
-    """The digest of each file that a seal covers, less the files at the top of the folder that `without` names."""
-    return _digests(folder, _listing(folder, (SUMS, SIGNOFF, *without)), tell)
-
-
-def sums(folder: Path, tell: Tell = None, known: Mapping[str, str] | None = None) -> bytes:
-    """The text of SHA256SUMS. `known` gives the digests of files that have been hashed already."""
+def sums(folder: Path, tell: Tell = None) -> bytes:
+    """The text of SHA256SUMS."""
     refuse_if_unsealable(folder)
-    listing, known = _listing(folder, (SUMS, SIGNOFF)), known or {}
-    found = {**known, **_digests(folder, {name: listing[name] for name in listing.keys() - known.keys()}, tell)}
+    listing = _listing(folder, (SUMS, SIGNOFF))
+    found = _digests(folder, listing, tell)
     return "".join(f"{found[name]}  {name}\n" for name in listing).encode()
 
 
@@ -171,7 +166,7 @@ def tampering(folder: Path, allowed_signers: Path | None, tell: Tell = None) -> 
         ]
     seal = (folder / SUMS).read_bytes()
     listed = {name: digest for digest, name in re.findall(r"^(\w{64})  (.+)$", seal.decode(errors="replace"), re.M)}
-    faults = list(_differences(listed, digests(folder, tell)))
+    faults = list(_differences(listed, _digests(folder, _listing(folder, (SUMS, SIGNOFF)), tell)))
     found = signoff_digests(folder)
     stems = sorted({name.partition(".")[0] for name in found})
     due: dict[str, str] = {}

@@ -21,7 +21,7 @@ SLOWDOWNS = ("sw_thermal_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowd
 # DCGM 4's names, from its PluginStrings.h. DCGM 3 writes `Targeted Power`, and `gpu_id` for `entity_id`.
 _STRESS_TESTS = ("diagnostic", "targeted_stress", "targeted_power")
 POWER_TESTS = ("diagnostic", "targeted_power")
-SHORTEST_SPELL_S = 120
+SHORTEST_BURN_S = 120
 """targeted_power needs 30 s to reach its target, and fails a GPU that has not."""
 TRIAL_SECONDS = 10
 _ON_ANY_GPU = "diagnostic.is_allowed=true"
@@ -47,8 +47,8 @@ def is_level_3(argv: Sequence[str]) -> bool:
     return ("-r", "3") in pairwise(argv)
 
 
-def spell_argv(site: Site, seconds: int, target_watts: float | None) -> tuple[str, ...]:
-    """A long spell under power: checked GEMMs for half of it, and then a load that is steered to a given power.
+def burn_argv(site: Site, seconds: int, target_watts: float | None) -> tuple[str, ...]:
+    """A long burn: checked GEMMs for half of it, and then a load that is steered to a given power.
 
     Without a target, targeted_power takes the GPU's default limit, and skips a GPU that the site has capped.
     """

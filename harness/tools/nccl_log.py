@@ -78,6 +78,11 @@ def parse_text(text: str) -> Log:
     return parse([text])
 
 
+def summarise(text: str) -> Log:
+    log = parse_text(text)
+    return Log(tuple(run.summarised() for run in log.runs), log.problems)
+
+
 @dataclass
 class _Reader:
     runs: list[Run] = field(default_factory=lambda: [Run()])

@@ -1,16 +1,22 @@
 """One run of nccl-tests as it was printed, and what can be told from it alone."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
+from statistics import fmean, median
 
-from harness.tools.nccl import Collective
+from harness.tools.nccl import ITERATIONS, Collective
 from harness.tools.nccl_debug import Debug
 from harness.tools.signatures import Failure, explain
 from harness.tools.text import Code, Problem, Problems
 
 _SWITCH_TYPES = ("float", "half", "bfloat16", "double", "int32", "uint32", "int64", "uint64")
 _LINES_OF_A_KIND, _KINDS_OF_LINE = 100, 200
+_ROWS_OF_A_SWEEP = 40
+_WRONG_ROWS_NAMED = 4
+_STALL = 3
+"""A row that takes this many times as long as the median row has stalled."""
+_LEAST_PRINTED = 0.005
 _KIND = attrgetter("datatype", "redop")
 
 
@@ -45,6 +51,19 @@ class Row:
         return self.redop in ("sum", "none", "") and (self.redop != "sum" or self.datatype in _SWITCH_TYPES)
 
 
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """What all the rows of a run show together."""
+
+    busbw: float
+    """The mean at the largest size."""
+    busbw_by_time: float
+    """The bytes of those rows over the time that they took. A few slow rows weigh in this, and not in a mean."""
+    loaded_s: float
+    stalls: int
+    stalled_s: float
+
+
 @dataclass
 class Run:
     name: str | None = None
@@ -60,8 +79,8 @@ class Run:
     debug: Debug = field(default_factory=Debug)
     error_lines: dict[str, list[str]] = field(default_factory=dict)
     """Lines that could explain a failure, by their text without digits, so that no flood crowds out another line."""
-    _largest: tuple[int, list[Row]] = field(default=(0, []), init=False, repr=False, compare=False)
-    """As of so many rows."""
+    summarised_timing: Timing | None = None
+    """In a summary, which keeps only some of the rows."""
 
     def add_error(self, line: str) -> None:
         kind = re.sub(r"\d+", "", line)
@@ -94,11 +113,44 @@ class Run:
     @property
     def largest(self) -> list[Row]:
         """The scored rows of the largest size: one for each cycle of `-N`."""
-        if self._largest[0] != len(self.rows):
-            rows = self.scored_rows
-            size = max({row.size for row in rows}, default=0)
-            self._largest = len(self.rows), [row for row in rows if row.size == size]
-        return self._largest[1]
+        rows = self.scored_rows
+        size = max((row.size for row in rows), default=0)
+        return [row for row in rows if row.size == size]
+
+    @property
+    def timing(self) -> Timing:
+        """It needs at least one row."""
+        if self.summarised_timing:
+            return self.summarised_timing
+        largest = self.largest
+        gbyte = ITERATIONS * largest[0].size / 1e9
+        row_s = [gbyte / (row.algbw or _LEAST_PRINTED) for row in largest]
+        busbw, usual_s = [row.busbw for row in largest], median(row_s)
+        lost_s = [seconds - usual_s for seconds in row_s if seconds > _STALL * usual_s]
+        return Timing(
+            busbw=fmean(busbw),
+            busbw_by_time=len(busbw) / sum([1 / (each or _LEAST_PRINTED) for each in busbw]),
+            loaded_s=sum([2 * ITERATIONS * row.size / 1e9 / row.algbw for row in self.rows if row.algbw]),
+            stalls=len(lost_s),
+            stalled_s=sum(lost_s),
+        )
+
+    def summarised(self) -> "Run":
+        """The same run with a soak's thousands of rows thinned to those that anything is told from."""
+        if len(self.rows) <= _ROWS_OF_A_SWEEP:
+            return self
+        rows = self.rows
+        last_of_each_size = {(row.size, row.datatype, row.redop): row for row in rows}
+        telling = [
+            self.largest[0],
+            *last_of_each_size.values(),
+            max(rows, key=attrgetter("algbw")),
+            max(rows, key=attrgetter("busbw")),
+            *[row for row in rows if row.wrong][:_WRONG_ROWS_NAMED],
+            *[row for row in rows if not row.checked][:1],
+        ]
+        kept = set(map(id, telling))
+        return replace(self, rows=[row for row in rows if id(row) in kept], summarised_timing=self.timing)
 
     @property
     def rank_count(self) -> int | None:
@@ -142,7 +194,7 @@ class Run:
         found = []
         wrong = [row for row in self.rows if row.wrong]
         if wrong or self.footer is False:
-            sizes = ", ".join(dict.fromkeys(f"{row.size:,}" for row in wrong[:4]))
+            sizes = ", ".join(dict.fromkeys(f"{row.size:,}" for row in wrong[:_WRONG_ROWS_NAMED]))
             found.append(Problem(Code.WRONG_VALUES, f"wrong values at {sizes} bytes" if wrong else "wrong values"))
         if self.interleaved:
             found.append(Problem(Code.RANKS_ALONE, "the tasks ran as separate jobs, each with its own rank 0"))

@@ -13,7 +13,7 @@ from harness.model.site_status import SiteStatus
 from harness.store import attachments
 from harness.store.run_folder import RunFolder
 from harness.workflows.observer import Observer
-from harness.workflows.results import open_contents
+from harness.workflows.results import on_every_core, open_contents
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,13 @@ def compare_certificate(stored: SiteStatus, again: SiteStatus) -> Comparison:
     return Comparison([f"its runs now give {again.verdict}, not {stored.verdict}", *again.obstacles])
 
 
-def compare_run(stored: Results, folder: RunFolder, observer: Observer | None = None) -> Comparison:
+def compare_run(stored: Results, folder: RunFolder, observer: Observer) -> Comparison:
     """Results of another release need only give the same verdicts. Those of this one must be the same throughout."""
-    contents = open_contents(folder, observer)
+    contents = open_contents(folder)
     unloaded, is_another_judges = unknown_checks(contents.plan), stored.judge != judge_digest()
-    fresh, notes = judge(contents.beside(stored) if unloaded else contents), []
+    with on_every_core(contents, observer):
+        fresh = judge(contents.beside(stored) if unloaded else contents)
+    notes = []
     if unloaded:
         flags = " ".join(f"--plugin {name}" for name in contents.plan.site.plugins)
         fix = f"With their package, add {flags}" if flags else "This rackcheck does not have them"

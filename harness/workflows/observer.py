@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from harness.engine.evaluator import CheckResult as CheckResult
+from harness.engine.carrying import CheckResult as CheckResult
 from harness.engine.runner import Progress as Progress
 from harness.model.plan import Plan
 from harness.model.results import Results

@@ -1,6 +1,7 @@
 """Judges a run's evidence again, by its own criteria or by others."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -46,4 +47,7 @@ def score_by(
     if site.runs.is_dir() and os.access(site.runs, os.W_OK):
         open_history(site).enrol(folder)
     with folder.locked():
-        return Concluded(folder, run_results.conclude(folder, run_results.open_contents(folder, observer)))
+        run_results.discard_summaries(folder)
+        contents = run_results.open_contents(folder, keeping_summaries=True)
+        with run_results.on_every_core(contents, observer) if observer else nullcontext():
+            return Concluded(folder, run_results.conclude(folder, contents))

@@ -15,10 +15,10 @@ from harness.model.waiver import Waiver
 from harness.report import page, site_page
 from harness.store import files, seal
 from harness.store.run_folder import REPORT, RunFolder, exclusive
-from harness.workflows import certificate, kept_readings
+from harness.workflows import certificate
 from harness.workflows.judge_again import Comparison, compare_certificate, compare_run
-from harness.workflows.meanwhile import LARGE_RUN_STEPS, meanwhile
 from harness.workflows.observer import SILENT, Observer
+from harness.workflows.results import discard_summaries
 from harness.workflows.still_stands import refuse_if_overtaken
 
 
@@ -36,7 +36,6 @@ class _Subject:
     render: Callable[[Sequence[Signer]], str]
     judge_again: Callable[[], Comparison]
     required_roles: tuple[str, ...]
-    is_large: bool = False
 
 
 def _subject(path: Path, observer: Observer) -> _Subject:
@@ -68,7 +67,6 @@ def _subject(path: Path, observer: Observer) -> _Subject:
         lambda signers: page.render(stored, files.runbooks(), signers),
         lambda: compare_run(stored, folder, observer),
         folder.site().signoff.roles,
-        len(stored.steps) >= LARGE_RUN_STEPS,
     )
 
 
@@ -115,19 +113,13 @@ def sign(
             acceptance,
             subject.provisional if accept_provisional else (),
         )
-
-        def pages_and_digests() -> tuple[str, bytes, dict[str, str]]:
-            hashed = seal.digests(path, without=[REPORT]) if subject.is_large and not sealed else {}
-            return "" if sealed else subject.render(()), subject.render((*before, signer)).encode(), hashed
-
-        with meanwhile(pages_and_digests, subject.is_large) as prepared:
-            _refuse_if_judged_otherwise(path, subject.judge_again(), sealed)
-            unsigned_report, report, hashed = prepared()
+        _refuse_if_judged_otherwise(path, subject.judge_again(), sealed)
+        report = subject.render((*before, signer)).encode()
         if not sealed:
             # The page that is sealed is the one that these results give, whatever was done to the file.
-            files.write(path / REPORT, unsigned_report)
-            kept_readings.discard(path)
-        sums = (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing, hashed)
+            files.write(path / REPORT, subject.render(()))
+            discard_summaries(RunFolder(path))
+        sums = (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing)
         statement = Statement(
             signer,
             subject.name,

@@ -43,9 +43,9 @@ def timetable(plan: Plan, is_retest: bool = False) -> Timetable:
             longer = max(start + step.command.typical_s - reached[name], 0)
             seconds[name][step.purpose] = seconds[name].get(step.purpose, 0) + longer
             reached[name] += longer
-    soaking = dry_run.run.loading(Phase.SOAK) if soaks else []
-    soak_hours = {each.name: dry_run.run.soak_hours(each) * (each in soaking) for each in plan.domains}
+    soaking = dry_run.view.loading(Phase.SOAK) if soaks else []
+    soak_hours = {each.name: dry_run.view.soak_hours(each) * (each in soaking) for each in plan.domains}
     most = plan.site.soak.max_burning_racks
     stretch = max(cycle_s, burn_s * len(soaking) / most if most else 0) / counted_s if counted_s else 1
-    not_tested = tuple(each for each in dry_run.run.artifacts if isinstance(each, Untested))
+    not_tested = tuple(each for each in dry_run.view.artifacts if isinstance(each, Untested))
     return Timetable(seconds, soak_hours, stretch, not_tested)

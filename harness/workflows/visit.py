@@ -57,7 +57,7 @@ def visit(
     observer = controls.observer
     with folder.locked() as lock:
         ControllerFiles(folder).forget_stop()
-        contents = run_results.open_contents(folder)
+        contents = run_results.open_contents(folder, keeping_summaries=True)
         resuming = bool(folder.visits())
         only_tidies = resuming and controls.stop.is_set()
         has_work = not resuming or (not only_tidies and run_results.has_work_left(contents))
@@ -113,4 +113,4 @@ def _watching_for_leaks(folder: RunFolder, contents: Contents) -> Contents:
         return contents
     refuse_without_bmc_password(replace(contents.plan, scope=scope))
     folder.write_scope(scope)
-    return run_results.open_contents(folder)
+    return replace(contents, plan=replace(contents.plan, scope=scope))

@@ -12,11 +12,8 @@ from harness.model.finding import LEAKS_UNWATCHED, Finding, Status, host_of, is_
 from harness.model.plan import Plan
 from harness.model.results import Results
 from harness.model.waiver import Waiver, WaiverKey, cover_of, is_missing
-from harness.report import markup
 from harness.store.run_folder import RunFolder
-from harness.workflows import kept_readings
 from harness.workflows import results as run_results
-from harness.workflows.meanwhile import LARGE_RUN_STEPS, meanwhile
 from harness.workflows.observer import Observer
 
 _NO_OUTPUT = (
@@ -98,18 +95,12 @@ def _as_approved(folder: RunFolder) -> Results:
     return run_results.judge_folder(folder)
 
 
-def conclude(folder: RunFolder, observer: Observer | None = None) -> tuple[Results, bool]:
+def conclude(folder: RunFolder, observer: Observer) -> tuple[Results, bool]:
     """Judges the run with its new waiver, which can open gates. Also gives whether `resume` now has work to do."""
-    contents = run_results.open_contents(folder, observer)
-    worth_a_fork = observer is not None and len(contents.evidence.records) >= LARGE_RUN_STEPS
-    with meanwhile(markup.compile_templates, worth_a_fork) as compiled:
-        was_kept = kept_readings.recall(folder, contents)
+    contents = run_results.open_contents(folder, keeping_summaries=True)
+    with run_results.on_every_core(contents, observer):
         results, work_left = judge_with_work_left(contents)
-        if worth_a_fork:
-            markup.adopt(compiled())
-    run_results.write_out(folder, results)
-    if not was_kept:
-        kept_readings.keep(folder, contents)
+    run_results.write_out(folder, contents, results)
     return results, work_left
 
 

@@ -231,8 +231,8 @@ def test_a_leak_cannot_be_skipped_and_stands_after_a_resume_that_finds_it_dry():
 def watched(plan, delay_s=0):
     """What one watch yields, once the step that it wants has run."""
     contents = collect(replace(plan, scope=replace(plan.scope, checks=())))
-    run, launcher = Evaluator(plan, contents.evidence).run, simulated_launcher(plan)
-    run.begin(CHECKS["preflight.bmc-leak"])
+    run = Evaluator(plan, contents.evidence).state.context(CHECKS["preflight.bmc-leak"])
+    launcher = simulated_launcher(plan)
     list(watch(run, plan.domains[0], "-1", delay_s))
     for step in run.wanted:
         assert step.via is StepKind.BMCS

@@ -5,6 +5,7 @@ import tracemalloc
 import pytest
 
 from harness.engine.judge import Contents, judge
+from harness.sdk import summaries
 from harness.sdk.evidence import Evidence
 from harness.sim.sites import simulated_site
 from harness.tools import burn
@@ -20,12 +21,12 @@ from tests.support.tampering import ALWAYS, judged, scaled, swap
     ],
 )
 def test_a_stored_level_3_burn_that_left_a_gpu_idle_is_an_error(edit, words, monkeypatch):
-    usual = burn.spell_argv
+    usual = burn.burn_argv
 
     def level_3(site, seconds, watts):
         return (*usual(site, seconds, watts)[:5], "dcgmi", "diag", "-r", "3", "-j")
 
-    monkeypatch.setattr(burn, "spell_argv", level_3)
+    monkeypatch.setattr(burn, "burn_argv", level_3)
     monkeypatch.setattr("harness.checks.soak.burn._OVERRUN_S", 3600)
     [finding] = [f for f in judged("soak.load", "burn", edit, "r01-t03") if f.status != "skipped"]
     assert (finding.status, finding.where, words in finding.message) == ("error", "r01-t03", True)
@@ -45,7 +46,9 @@ def test_a_kernel_log_that_does_not_follow_the_last_cannot_show_that_there_was_n
     assert (finding.status, finding.where, "wrapped" in finding.message) == ("error", "r01-t03", True)
 
 
-def test_a_long_soak_keeps_little_of_each_cycle():
+def test_a_long_soak_keeps_little_of_each_cycle(monkeypatch):
+    monkeypatch.setattr(summaries, "MEMORY_BYTES", 0)
+
     def kept(hours):
         plan = plan_for(simulated_site(1).replace("seed", f"soak_hours = {hours}\nseed"), (*ALWAYS, "soak.load"))
         collected = collect(plan).evidence

@@ -61,7 +61,7 @@ _COMMANDS = {
     "ibnetdiscover": (ibnetdiscover.parse, ibnetdiscover.argv(_SITE, ""), _TRAY),
     "lldp": (lldp.parse, lldp.argv(_SITE), _TRAY),
     "routing": (adaptive_routing.parse, adaptive_routing.nic_argv(_SITE, _PCI), _TRAY),
-    "burn": (burn.parse, burn.spell_argv(_SITE, 1200, None), _TRAY),
+    "burn": (burn.parse, burn.burn_argv(_SITE, 1200, None), _TRAY),
     "nodes": (slurm.parse_nodes, slurm.nodes_argv((), None), _TRAY),
     "partition": (slurm.parse_partition, slurm.partition_argv(None), _TRAY),
     "cluster": (nvos.parse_cluster, nvos.argv("cluster"), _SWITCH),

@@ -55,13 +55,13 @@ def down_trays(run: Context, domain: Domain) -> CheckOutput:
 
 def _after_label(run: Context, domain: Domain, phase: Phase) -> str | None:
     """A visit that loads the domain again needs a reading of its own."""
-    visits = run.loads.get((domain.name, phase))
+    visits = run.visits_that_loaded(domain, phase)
     return f"-after-{phase}-{max(visits)}" if visits else None
 
 
 def _before(run: Context, domain: Domain, phase: Phase) -> dict[str, dict[str, tuple[Event, ...]]]:
     """Each host's logs as last read before this phase: at the start of the first load's visit, or after a phase."""
-    first = min(visit for each in Phase for visit in run.loads.get((domain.name, each), ()))
+    first = min(visit for each in Phase for visit in run.visits_that_loaded(domain, each))
     earlier = list(_PROFILES)[: list(_PROFILES).index(phase)]
     labels = [*map(visit_label, range(1, first + 1)), *(_after_label(run, domain, each) for each in earlier)]
     logs: dict[str, dict[str, tuple[Event, ...]]] = {}

@@ -77,7 +77,7 @@ def stored_state(run: Context, domain: Domain, label: str) -> dict[str, Bmc]:
         parsed = run.evidence.parsed(record, redfish.parse)
         found |= {host: each.value for host, each in parsed.items() if not each.value.problems}
         if any(detector.is_wet for each in parsed.values() for detector in each.value.detectors):
-            run.touch(record)
+            run.cite(record)
     return found
 
 

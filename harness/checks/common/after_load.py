@@ -53,7 +53,7 @@ def intervals(
     """
     readings: list[tuple[Phase, str]] = []
     for each in phases[: phases.index(phase) + 1]:
-        visits = run.loads.get((domain.name, each))
+        visits = run.visits_that_loaded(domain, each)
         if visits and f"{each}.{check}" in run.plan.scope.checks:
             earlier = (f"-after-{each}-{visit}" for visit in range(1, max(visits)))
             between = [(at, label) for label in earlier if (at := _read_at(run, domain, f"{each}.{check}", label))]
@@ -186,7 +186,7 @@ def _read_too_late(run: Context, domain: Domain, probe: Probe[Any]) -> Iterator[
 
 
 def _unloaded(run: Context, domain: Domain, phase: Phase) -> list[Finding]:
-    if run.loads.get((domain.name, phase)):
+    if run.visits_that_loaded(domain, phase):
         return []
     before = (finding for finding in run.found(domain) if finding.phase is phase and finding.status is Status.SKIPPED)
     first = next(before, Finding(Status.SKIPPED, domain.name, f"no {phase} test loaded it"))

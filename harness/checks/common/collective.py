@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from statistics import fmean, median
+from statistics import fmean
 
 from harness.checks.common.path import Contradiction, Proof, Test, domains_of, prove, tray_names
 from harness.checks.common.probes import rail_functions
@@ -17,17 +17,14 @@ from harness.model.variables import settings_label
 from harness.model.wording import amount
 from harness.networks import network_of
 from harness.sdk.context import Context
-from harness.sdk.evidence import Parsed
 from harness.sdk.failures import cause_of, finding_of, parts_named
 from harness.sdk.limits import at_least
+from harness.sdk.summaries import Parsed
 from harness.tools import nccl, nccl_log, nccl_run
 from harness.tools.signatures import Failure
 from harness.tools.text import Code
 
 _START_UP_S = 20
-_STALL = 3
-"""A row that takes this many times as long as the median row has stalled."""
-_LEAST_PRINTED = 0.005
 _ROUNDING = 0.999
 """alltoall rounds each peer's share down, so 8G prints as a little less."""
 
@@ -42,34 +39,22 @@ class Proven:
     curve: tuple[tuple[int, float], ...]
     gpus: int | None
     """Where the rank lines show them all."""
-    loaded_s: float
+    timing: nccl_run.Timing
     nccl_version: str
     nvls_channels: int | None
     times: tuple[nccl_run.Row, ...] = ()
     """One row for each size, from the smallest."""
 
-    busbw_by_time: float = 0
-    """The bytes of all its rows over the time that they took. A few slow rows weigh in this, and not in a mean."""
-    stalls: int = 0
-    stalled_s: float = 0
-
     @classmethod
     def of(cls, log: nccl_run.Run, proof: Proof) -> "Proven":
-        largest, by_size = log.largest, {row.size: row for row in log.scored_rows}
-        gbyte = nccl.ITERATIONS * largest[0].size / 1e9
-        row_s = [gbyte / (row.algbw or _LEAST_PRINTED) for row in largest]
-        busbw, usual_s = [row.busbw for row in largest], median(row_s)
-        lost_s = [seconds - usual_s for seconds in row_s if seconds > _STALL * usual_s]
+        timing, by_size = log.timing, {row.size: row for row in log.scored_rows}
         return cls(
             proof,
-            busbw=fmean(busbw),
-            size_gib=largest[0].size / 2**30,
+            busbw=timing.busbw,
+            size_gib=log.largest[0].size / 2**30,
             curve=tuple((size, row.busbw) for size, row in by_size.items() if size),
             gpus=len(log.ranks) if len(log.ranks) == log.rank_count else None,
-            loaded_s=sum([2 * nccl.ITERATIONS * row.size / 1e9 / row.algbw for row in log.rows if row.algbw]),
-            busbw_by_time=len(busbw) / sum([1 / (each or _LEAST_PRINTED) for each in busbw]),
-            stalls=len(lost_s),
-            stalled_s=sum(lost_s),
+            timing=timing,
             nccl_version=log.debug.version,
             nvls_channels=0 if log.debug.settings.get("NCCL_NVLS_ENABLE") == "0" else log.debug.nvls_channels,
             times=tuple(by_size.values()),
@@ -166,11 +151,11 @@ def launch(
     )
     if record is None:
         return Launch(run.skipped(JOB))
-    return run.assess(record, lambda: assess_step(run, logs_in(run, record)[JOB], test, trays))
+    return run.remember(("launch", record.step.key), lambda: assess_step(run, logs_in(run, record)[JOB], test, trays))
 
 
 def logs_in(run: Context, record: Record) -> dict[str, Parsed[nccl_log.Log]]:
-    return run.evidence.parsed(record, nccl_log.parse_text, with_stderr=True)
+    return run.evidence.parsed(record, nccl_log.summarise, with_stderr=True)
 
 
 def repeats_of(run: Context, test: Test) -> int:

@@ -35,7 +35,9 @@ class Counters:
     read: Callable[[Context, Domain, str], Snapshot]
 
     def snapshot(self, run: Context, domain: Domain, label: str) -> Snapshot:
-        return run.condense(f"{domain.name}/{self.name}-counters{label}", lambda: self.read(run, domain, label))
+        return run.remember(
+            ("counters", self.name, domain.name, label), lambda: self.read(run, domain, label), cite=True
+        )
 
 
 def _nvlink(run: Context, domain: Domain, label: str) -> Snapshot:

@@ -23,7 +23,7 @@ def _judge(run: Context, figure: Measurement, status: Status) -> Finding:
     gap = percent_behind(slowest, median(others))
     said = f"one of {len(figure.samples)} launches of {figure.name} gave {amount(slowest, figure.unit)}"
     finding = replace(at_most(gap, run.plan.limit(_LIMIT), figure.where, ""), metric=figure.name)
-    is_steady = run.compared_figures[figure.name].rule.is_steady
+    is_steady = run.registry.figures[figure.name].rule.is_steady
     # A mean under the floor has failed already. In service, users' jobs share the fabric.
     floor_counts = figure.value >= (figure.floor or 0) and (status is Status.FAIL or not run.plan.policy.in_service)
     if is_steady and floor_counts and launch_under_the_floor(figure, run.plan.criteria.method) is not None:
@@ -49,7 +49,7 @@ def _check(phase: Phase, status: Status, about: str) -> Check:
     )
     def check(run: Context) -> CheckOutput:
         for figure in run.figures(phase):
-            if len(figure.samples) < 2 or figure.name not in run.compared_figures:
+            if len(figure.samples) < 2 or figure.name not in run.registry.figures:
                 continue
             due = [
                 each for each in domains_in(run, figure) if each in run.plan.domains and not run.carries(each, phase)

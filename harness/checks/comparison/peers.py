@@ -23,7 +23,7 @@ _STILL_IN_DOUBT = "it was slower than its peers; retest it beside two racks with
 
 def measure_again(run: Context, figure: Measurement) -> Fresh:
     """Fresh launches of a figure, as its check declares them."""
-    declared = run.compared_figures[figure.name]
+    declared = run.registry.figures[figure.name]
     assert declared.again
     return declared.again(run, figure, declared.fresh_launches or run.plan.criteria.method.confirmations)
 
@@ -40,7 +40,7 @@ def _groups(run: Context, figures: Iterable[Measurement], of_trays: bool) -> lis
     groups = defaultdict(list)
     for figure in figures:
         place = Place.of(figure.where)
-        if figure.name not in run.compared_figures or is_of_a_tray(run, figure) != of_trays:
+        if figure.name not in run.registry.figures or is_of_a_tray(run, figure) != of_trays:
             continue
         if (figure.name, figure.where) in failed or (place.is_joint and racks_at_fault.intersection(figure.racks)):
             continue
@@ -64,7 +64,7 @@ def _tray_check(phase: Phase) -> Check:
     def check(run: Context) -> CheckOutput:
         limits = Limits(run.plan.criteria.method, run.plan.limit("consistency.tray"))
         for group in _groups(run, run.figures(phase), of_trays=True):
-            declared = run.compared_figures[group[0].figure.name]
+            declared = run.registry.figures[group[0].figure.name]
             rule = replace(declared.rule, one_can_lead=False)
             outcomes = compare(group, rule, limits, lambda figure: measure_again(run, figure))
             yield from notes_on(outcomes, run)
@@ -83,7 +83,7 @@ def compare_racks(run: Context, what: str, figures: Iterable[Measurement], with_
     """Compares racks, or pairs of them, with the others of this run and with those that the site has accepted."""
     measured, compared, in_doubt = set[str](), set[str](), set[str]()
     for group in _groups(run, figures, of_trays=False):
-        declared = run.compared_figures[group[0].figure.name]
+        declared = run.registry.figures[group[0].figure.name]
         limit = run.plan.limit(declared.limit)
         limits = Limits(run.plan.criteria.method, limit, limit)
         if with_baselines:
@@ -124,7 +124,7 @@ def _findings(run: Context, outcome: Compared, outcomes: Sequence[Compared]) -> 
 
 def _attributed(run: Context, figure: Measurement, finding: Finding, outcomes: Sequence[Compared]) -> Iterable[Finding]:
     """The finding, blamed on a tray, a rack or the fabric."""
-    domains, declared = domains_in(run, figure), run.compared_figures[figure.name]
+    domains, declared = domains_in(run, figure), run.registry.figures[figure.name]
     if finding.status.good or finding.status is Status.SKIPPED:
         subjects = tuple(rack for domain in domains if domain in run.plan.domains for rack in domain.racks)
         return [replace(finding, racks=subjects)]

@@ -67,7 +67,7 @@ def _attributed(run: Context, outcomes: Sequence[Compared]) -> Iterator[Finding]
     rack_limit = run.plan.limit("regression.rack").fail or 0
     for outcome in outcomes:
         figure = outcome.part.figure
-        domain, explain = domains_in(run, figure)[0], run.compared_figures[figure.name].explain
+        domain, explain = domains_in(run, figure)[0], run.registry.figures[figure.name].explain
         for finding in _findings(run, outcome):
             if finding.status is not Status.FAIL or finding.value is None:
                 yield finding
@@ -97,7 +97,7 @@ def _check(phase: Phase) -> Check:
     def check(run: Context) -> CheckOutput:
         by_test = defaultdict(list)
         for figure in run.figures(phase):
-            if figure.name in run.compared_figures:
+            if figure.name in run.registry.figures:
                 by_test[figure.name, is_of_a_tray(run, figure)].append(
                     Part(figure, baselines=baselines_of(run, figure))
                 )
@@ -106,7 +106,7 @@ def _check(phase: Phase) -> Check:
             limit = run.plan.limit("regression.tray" if of_trays else "regression.rack")
             limits = Limits(run.plan.criteria.method, baselines=limit)
             outcomes = compare(
-                parts, run.compared_figures[name].rule, limits, lambda figure: measure_again(run, figure)
+                parts, run.registry.figures[name].rule, limits, lambda figure: measure_again(run, figure)
             )
             yield from _attributed(run, outcomes)
             for outcome in outcomes:

@@ -85,7 +85,7 @@ def corruption(run: Context, domain: Domain) -> CheckOutput:
     for label in ("1", *CONFIRMATIONS):
         for record in run.evidence.attempts(probe.step_id(domain, label)):
             for item in vote(domain, probe.results_in(run, domain, record)):
-                run.touch(record)
+                run.cite(record)
                 objections.setdefault(
                     (item.where, item.status, item.metric) if isinstance(item, Finding) else item, item
                 )

@@ -43,7 +43,7 @@ def _launch(run: Context, domain: Domain, label: str) -> Launched:
     record = run.need(
         f"{domain.name}/local-copy-{label}", StepKind.LOAD, trays, Command(argv, limit_s, 10, site.tuning, True)
     )
-    rates = run.assess(record, lambda: _rates_in(run, record)) if record else {}
+    rates = run.remember(("local copies", record.step.key), lambda: _rates_in(run, record)) if record else {}
     for tray in trays:
         if isinstance(own := rates.get(tray) or run.skipped(tray), Finding):
             launched.gaps.append(own)

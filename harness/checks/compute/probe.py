@@ -12,10 +12,10 @@ from harness.model.site import Tools
 from harness.model.step import Command, ExitReason, Record, StepKind
 from harness.sdk.check import EVERY
 from harness.sdk.context import Context
-from harness.sdk.evidence import Parsed
 from harness.sdk.failures import fault_of
 from harness.sdk.lacks import Lack
 from harness.sdk.readings import Probe, read
+from harness.sdk.summaries import Parsed
 from harness.tools import gemm, signatures
 from harness.tools.gemm import GpuResult, Probed
 
@@ -47,7 +47,7 @@ def launch(run: Context, domain: Domain, label: str) -> ProbeResults:
 
 
 def results_in(run: Context, domain: Domain, record: Record) -> ProbeResults:
-    return run.assess(record, lambda: _read(run, domain, run.evidence.parsed(record, gemm.parse)))
+    return run.remember(("probe", record.step.key), lambda: _read(run, domain, run.evidence.parsed(record, gemm.parse)))
 
 
 def _lack(run: Context, parsed: Parsed[Probed]) -> str:

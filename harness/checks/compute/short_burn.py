@@ -29,7 +29,7 @@ def short_burn(run: Context, domain: Domain) -> CheckOutput:
         each.where.partition("/")[0] for each in run.found(domain) if each.cause in ("gpu-missing", "unreachable")
     }
     trays = tuple(tray for tray in run.held_in(domain) if tray not in broken)
-    burned = burn.spell(run, domain, f"{domain.name}/short-burn", trays, _SECONDS)
+    burned = burn.launch(run, domain, f"{domain.name}/short-burn", trays, _SECONDS)
     faults = (*burned.faults, *burned.doubts, *burned.underpowered, *burned.throttled)
     yield from faults
     yield from (

@@ -7,9 +7,10 @@ from harness.model.criteria import RepairKind
 from harness.model.failure import Change, Source
 from harness.model.finding import Finding, Status, host_of
 from harness.model.plan import Domain, Plan, Repaired
+from harness.model.retest_scope import Disturbed, RetestScope
 from harness.model.waiver import is_missing
 from harness.sdk.check import CheckOutput, Stage, site_check
-from harness.sdk.context import Context, Redo
+from harness.sdk.context import Context
 
 
 def disturbed_by(plan: Plan, repaired: Repaired) -> list[Domain]:
@@ -17,23 +18,19 @@ def disturbed_by(plan: Plan, repaired: Repaired) -> list[Domain]:
     return [domain for domain in parts.domains_at(repaired.part, plan.all_domains) if domain in plan.domains]
 
 
-def disturb(plan: Plan, redo: Redo, repaired: Repaired) -> None:
-    """Marks what a repair could have disturbed as due again."""
+def _disturbed(plan: Plan, repaired: Repaired) -> Disturbed:
     cost = parts.with_cost(Change(repaired.part, Source.STATED, "", repaired.kind), plan.criteria, plan.soak_hours)
-    phases = set(cost.phases) & set(plan.scope.phases)
-    redo.repairs.append(repaired)
-    for domain in disturbed_by(plan, repaired):
-        redo.phases[domain.name].update(phases)
-        redo.soak_hours[domain.name] = max(redo.soak_hours[domain.name], cost.soak_hours)
+    domains = tuple(domain.name for domain in disturbed_by(plan, repaired))
+    return Disturbed(repaired, domains, frozenset(cost.phases).intersection(plan.scope.phases), cost.soak_hours)
 
 
-def _is_ruled_out(run: Context, redo: Redo, change: Change) -> bool:
+def _is_ruled_out(run: Context, retest: RetestScope, change: Change) -> bool:
     """A switch tray whose serial was not read is the one that carried the load, if no tray has rebooted since."""
     if change.source is not Source.POSSIBLE or change.kind is not RepairKind.SWITCH_TRAY:
         return False
     trays = run.plan.domain_of[change.part].trays
     boots = {item.where: item.boot for item in run.artifacts if isinstance(item, Counts) and item.where in trays}
-    return not parts.has_rebooted(redo.parent_boots, boots)
+    return not parts.has_rebooted(retest.parent_boots, boots)
 
 
 @site_check("inventory.changes", "not-measured", optional=True, stage=Stage.AFTER_READINGS)
@@ -45,16 +42,16 @@ def changes(run: Context) -> CheckOutput:
             f"serial {asset.identity} failed in {failure.item.part} in run {failure.runs[-1]}: {failure.item.cause}"
         )
         yield Finding(Status.WARN, asset.where, message, cause="failed-elsewhere")
-    if run.redo is None:
+    if run.retest is None:
         return
     gone = {host_of(f.part or f.where) for domain in run.plan.domains for f in run.found(domain) if is_missing(f)}
     back = [
         parts.came_back(tray)
         for domain in run.plan.domains
         for tray in domain.trays
-        if tray in run.redo.parent_missing - gone
+        if tray in run.retest.parent_missing - gone
     ]
-    for change in (*back, *parts.changes_between(run.redo.parent_assets, assets)):
-        if change.kind and not _is_ruled_out(run, run.redo, change):
-            disturb(run.plan, run.redo, Repaired(host_of(change.part), change.kind))
+    for change in (*back, *parts.changes_between(run.retest.parent_assets, assets)):
+        if change.kind and not _is_ruled_out(run, run.retest, change):
+            yield _disturbed(run.plan, Repaired(host_of(change.part), change.kind))
             yield Finding(Status.PASS, change.part, f"{change.words}; counted as a {change.kind} repair")

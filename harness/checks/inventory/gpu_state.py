@@ -37,10 +37,7 @@ def read_gpus(run: Context, domain: Domain, label: str = "") -> GpuReading:
         queries = read(run, GPU_QUERY, domain, label)
         return GpuReading(_numbered(run, queries.values), tuple(queries.values), tuple(queries.gaps))
 
-    if label:
-        return run.condense(f"{domain.name}/gpus{label}", reading)
-    # The inventory's checks go on to use the whole of the first reading, which condensing would let go of.
-    return run.remember(("gpus", domain.name), reading, cite=True)
+    return run.remember(("gpus", domain.name, label), reading, cite=True)
 
 
 def gpus_of(run: Context, domain: Domain, label: str = "") -> dict[str, Gpu]:

@@ -70,7 +70,7 @@ def ring(
 ) -> Ring:
     if (record := ring_step(run, domain, label, stride, from_gpu, trays, seconds)) is None:
         return Ring(gaps=[run.skipped(domain.name)])
-    return run.assess(record, lambda: ring_in(run, record, stride))
+    return run.remember(("ring", record.step.key), lambda: ring_in(run, record, stride))
 
 
 def _following(trays: tuple[str, ...], stride: int) -> dict[str, str]:

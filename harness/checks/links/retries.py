@@ -21,7 +21,7 @@ RETRIES = Cause("NIC sends many packets again", "Have the path from this NIC che
 
 def _retries_check(phase: Phase) -> Check:
     def judge(run: Context, domain: Domain) -> CheckOutput:
-        limits, visits = network_of(run.plan).retry_limits, run.loads.get((domain.name, phase))
+        limits, visits = network_of(run.plan).retry_limits, run.visits_that_loaded(domain, phase)
         if not (limits and visits):
             return
         # The reading after the load is the one that the phase's error-growth check takes.

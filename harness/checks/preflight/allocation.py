@@ -149,7 +149,7 @@ def _to_load(run: Context) -> list[Domain]:
 
 def _left_alone(run: Context) -> set[str]:
     """The trays of a retest that it only reads, where they can be read without an allocation."""
-    if run.redo is None or LATE not in run.plan.scope.checks or run.evidence.visit.job:
+    if run.retest is None or LATE not in run.plan.scope.checks or run.evidence.visit.job:
         return set()
     idle = [domain for domain in run.plan.domains if domain not in _to_load(run)]
     label, by_ssh = f"-unallocated-{run.evidence.visit.number}", scheduler_of(run.plan.site).reads_unallocated
@@ -191,7 +191,7 @@ def _requests(run: Context, free: set[str]) -> Iterator[tuple[str, tuple[str, ..
 def allocation(run: Context) -> CheckOutput:
     """The scheduler grants the usable trays as one allocation, in which every test is a step."""
     misses, requests = run.misses, list(_requests(run, _free(run)))
-    if run.redo and run.misses != misses and run.wanted and not run.dry_run:
+    if run.retest and run.misses != misses and run.wanted and not run.dry_run:
         return _for_every_domain(run, [run.skipped(JOB)])
     return _allocate(run, requests)
 
@@ -207,7 +207,7 @@ def allocation(run: Context) -> CheckOutput:
 )
 def late_allocation(run: Context) -> CheckOutput:
     """A retest takes a rack that it meant only to read, if a part in it has changed."""
-    free = _free(run) if run.redo else set()
+    free = _free(run) if run.retest else set()
     due = {tray for domain in _to_load(run) for tray in domain.trays if tray in free}
     if due <= run.allocated or any(
         f.check == "preflight.allocation" and not f.status.good for own in run.findings.values() for f in own

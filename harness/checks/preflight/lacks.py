@@ -33,7 +33,7 @@ def _to_come(run: Context, domain: Domain) -> list[Check]:
     phases = tuple(Phase) if plan.scope.phases == (Phase.PREFLIGHT,) else plan.scope.phases
     return [
         check
-        for check in run.checks.values()
+        for check in run.registry.checks.values()
         if check.phase in phases and plan.scope.profile in check.profiles
         if not is_skipped(plan.site.skip, check.name)
         if check.needs is Needs.READING or not run.carries(domain, check.phase)

@@ -17,7 +17,8 @@ from harness.tools import system
 
 def programs_due(run: Context, in_container: bool) -> dict[str, str]:
     """The key under [tools] of each program that the due checks declare, on the host or in the container."""
-    tools = (tool for tool in (NVIDIA_SMI, *run.tools) if tool.in_container == in_container)
+    declared = (tool for name in run.plan.scope.checks for tool in run.registry.checks[name].tools)
+    tools = (tool for tool in (NVIDIA_SMI, *declared) if tool.in_container == in_container)
     return {tool.program(run.plan.site): tool.key for tool in tools}
 
 

@@ -33,7 +33,7 @@ def fewest(run: Context, name: str, pair: Sequence[Domain], pairs: Iterable[Sequ
 def _is_in_doubt(run: Context, pair: Sequence[Domain]) -> bool:
     """Whether this is a retest, or either rack or the fabric has ever failed."""
     subjects = {FABRIC, *(rack for domain in pair for rack in domain.racks)}
-    return run.redo is not None or any(failure.subject in subjects for failure in run.plan.earlier.failures)
+    return run.retest is not None or any(failure.subject in subjects for failure in run.plan.earlier.failures)
 
 
 def needs_more(run: Context, series: Series, limit: Limit | None) -> bool:

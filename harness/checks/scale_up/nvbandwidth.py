@@ -23,10 +23,10 @@ from harness.model.wording import amount
 from harness.sdk import gates
 from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, Needs, domain_check
 from harness.sdk.context import Context
-from harness.sdk.evidence import Parsed
 from harness.sdk.failures import cause_of, fault_of, finding_of
 from harness.sdk.gauges import gauges
 from harness.sdk.limits import at_least, at_most, bandwidth_limit
+from harness.sdk.summaries import Parsed
 from harness.tools import nvbandwidth
 from harness.tools.nvbandwidth import Bandwidths, Table
 from harness.tools.text import Code
@@ -139,7 +139,9 @@ def measure(run: Context, domain: Domain, name: str, label: str) -> Copies | Fin
     record = run.need(f"{domain.name}/{name.partition('.')[2]}-{label}", StepKind.MPI, trays, command, per_tray)
     if record is None:
         return run.skipped(domain.name)
-    result = run.assess(record, lambda: table_of(run, outputs_in(run, record)[JOB], testcase, trays, domain.name))
+    result = run.remember(
+        ("copies", record.step.key), lambda: table_of(run, outputs_in(run, record)[JOB], testcase, trays, domain.name)
+    )
     if isinstance(result, Copies) and (buffer_mib := nvbandwidth.buffer_in(record.step.command.argv)):
         return replace(result, proofs=(*result.proofs, f"buffer of {buffer_mib} MiB"))
     return result

@@ -100,7 +100,7 @@ def measure(run: Context, domain: Domain, name: str, trays: tuple[str, ...], lab
     for number in range(1, count + 1):
         command = _command(run, domain, name, sweep=number == 1 and not label)
         record = run.need(f"{domain.name}/{step}{label}-{number}", StepKind.LOAD, going_on, command)
-        launches = run.assess(record, partial(launches_in, run, record)) if record else {}
+        launches = run.remember(("tray launches", record.step.key), partial(launches_in, run, record)) if record else {}
         for tray in tuple(results.launches):
             result = launches[tray].result(name) if record else run.skipped(tray)
             if isinstance(result, Finding):

@@ -1,28 +1,27 @@
 """One compute and memory burn on each tray of a domain, and what its samples show."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import zip_longest
 from statistics import median
 
 from harness.checks.common.after_load import SOAK_START
 from harness.checks.inventory.gpu_state import gpus_of
+from harness.model.criteria import Limit
 from harness.model.finding import Finding, Phase, Status
 from harness.model.plan import Domain
 from harness.model.step import Command, ExitReason, Record, StepKind
 from harness.sdk.context import Context
-from harness.sdk.evidence import Parsed
 from harness.sdk.failures import fault_of
 from harness.sdk.limits import at_least
+from harness.sdk.summaries import Parsed
 from harness.tools import burn
 
 POWER = "soak.power"
 _LIMIT_S = 3 * 3600
 _TYPICAL_S = 1200
 _OVERRUN_S = 900
-_SPELL_STEPS = 3
+_BURN_STEPS = 3
 """A burn lasts this many times `method.soak_step_minutes`, which is how long the collective between two burns does."""
 _START_UP_SAMPLES = 2
 """DCGM's two tests each take some seconds to start."""
@@ -55,43 +54,35 @@ def step_minutes(run: Context, domain: Domain) -> float:
     return min(run.plan.criteria.method.soak_step_minutes, 60 * run.soak_hours(domain) / 6)
 
 
-def spell_seconds(run: Context, domain: Domain) -> int:
-    return round(60 * _SPELL_STEPS * step_minutes(run, domain))
+def seconds_in_a_cycle(run: Context, domain: Domain) -> int:
+    return round(60 * _BURN_STEPS * step_minutes(run, domain))
 
 
 def cycle_step_id(domain: Domain, cycle: int) -> str:
     return f"{domain.name}/soak-{cycle}-burn"
 
 
-def launch(run: Context, domain: Domain, cycle: int) -> Burned:
-    return spell(run, domain, cycle_step_id(domain, cycle), run.trays_of(domain), spell_seconds(run, domain))
-
-
-def spell(run: Context, domain: Domain, step_id: str, trays: tuple[str, ...], seconds: int) -> Burned:
-    """One spell under power. It is one step, so it starts on all the trays together."""
-    site, seconds, limits = run.plan.site, max(seconds, burn.SHORTEST_SPELL_S), _power_limits(run, domain)
+def launch(run: Context, domain: Domain, step_id: str, trays: tuple[str, ...], seconds: int) -> Burned:
+    """One burn. It is one step, so it starts on all the trays together."""
+    site, seconds, limits = run.plan.site, max(seconds, burn.SHORTEST_BURN_S), _power_limits(run, domain)
     # DCGM's own targets lie a watt under the limit.
-    argv = burn.spell_argv(site, seconds, min(limits.values()) - 1 if limits else None)
+    argv = burn.burn_argv(site, seconds, min(limits.values()) - 1 if limits else None)
     limit_s, typical_s = (_LIMIT_S, _TYPICAL_S) if site.tools.burn else (seconds + _OVERRUN_S, seconds)
     record = run.need(step_id, StepKind.LOAD, trays, Command(argv, limit_s, typical_s, site.tuning))
     if record is None:
         return replace(_NOT_RUN, faults=(run.skipped(domain.name),))
     by_name = not burn.is_level_3(record.step.command.argv)
-    return run.assess(record, lambda: _assess(run, record, limits if by_name else None))
+    return _assess(run, record, limits if by_name else None)
 
 
-def memory_test(run: Context, domain: Domain) -> list[Finding]:
+def memory_test(run: Context, domain: Domain, step_id: str) -> list[Finding]:
     """DCGM's test of the GPUs' memory, which draws little power and so is no part of a burn."""
     command = Command(burn.memory_argv(run.plan.site), 2 * _OVERRUN_S, 60, run.plan.site.tuning)
-    record = run.need(f"{domain.name}/soak-memory", StepKind.LOAD, run.trays_of(domain), command)
+    record = run.need(step_id, StepKind.LOAD, run.trays_of(domain), command)
     if record is None:
         return [run.skipped(domain.name)]
-
-    def faults() -> list[Finding]:
-        outputs = run.evidence.parsed(record, burn.parse)
-        return [each for tray, parsed in outputs.items() for each in diagnostic_faults(run, tray, parsed, ("memory",))]
-
-    return run.assess(record, faults)
+    outputs = run.evidence.parsed(record, burn.parse)
+    return [each for tray, parsed in outputs.items() for each in diagnostic_faults(run, tray, parsed, ("memory",))]
 
 
 def _power_limits(run: Context, domain: Domain) -> dict[str, float]:
@@ -116,11 +107,7 @@ def failures_in(run: Context, record: Record) -> list[Finding]:
 def _assess(run: Context, record: Record, limits: dict[str, float] | None = None) -> Burned:
     """`limits` are the GPUs' power limits, for a burn whose tests were run by name."""
     outputs = run.evidence.parsed(record, burn.parse)
-    gpus = {
-        sys.intern(f"{tray}/gpu{index}"): gpu
-        for tray, parsed in outputs.items()
-        for index, gpu in parsed.value.gpus.items()
-    }
+    gpus = {f"{tray}/gpu{index}": gpu for tray, parsed in outputs.items() for index, gpu in parsed.value.gpus.items()}
     tests = burn.POWER_TESTS if limits is not None else ()
     faults = tuple(
         fault for tray, parsed in outputs.items() for fault in _faults(run, tray, parsed, tests, bool(limits))
@@ -134,9 +121,9 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
             if gpu.slowdowns
         ),
         loaded_s=0 if faults else min(record.seconds, burn.SAMPLE_SECONDS * min(gpu.samples for gpu in gpus.values())),
-        hottest_c={where: _shared(gpu.hottest_c) for where, gpu in gpus.items()},
+        hottest_c={where: gpu.hottest_c for where, gpu in gpus.items()},
         power_kw=round(max(at_once, default=0) / 1000, 1),
-        peak_w={where: _shared(gpu.peak_w) for where, gpu in gpus.items()},
+        peak_w={where: gpu.peak_w for where, gpu in gpus.items()},
     )
     if limits is None or faults:
         return burned
@@ -152,8 +139,16 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
         for each in parsed.value.results
         if each.status == "warn"
     )
-    powered = {where: _powered_samples(run, gpu, limits.get(where)) for where, gpu in gpus.items() if not gpu.slowdowns}
-    low = tuple(each for where, count in powered.items() for each in _underpowered(run, where, gpus[where], count))
+    near_percent = run.plan.limit("soak.powered-from").fail or 0
+    powered = {
+        where: _powered_samples(gpu, limits.get(where), near_percent)
+        for where, gpu in gpus.items()
+        if not gpu.slowdowns
+    }
+    least_share = run.plan.limit("soak.powered-share")
+    low = tuple(
+        each for where, count in powered.items() for each in _underpowered(least_share, where, gpus[where], count)
+    )
     if low:
         return replace(burned, loaded_s=0, underpowered=low, doubts=doubts)
     return replace(
@@ -161,21 +156,15 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
     )
 
 
-@lru_cache(maxsize=2**14)
-def _shared(value: float) -> float:
-    """One object for equal values. A site's soak keeps millions, of a few thousand kinds."""
-    return value
-
-
-def _powered_samples(run: Context, gpu: burn.GpuUnderLoad, limit_watts: float | None) -> int:
+def _powered_samples(gpu: burn.GpuUnderLoad, limit_watts: float | None, near_percent: float) -> int:
     """Where nvidia-smi gives no limit, the GPU's own peak stands in."""
-    near = (limit_watts or gpu.peak_w) * (run.plan.limit("soak.powered-from").fail or 0) / 100
+    near = (limit_watts or gpu.peak_w) * near_percent / 100
     return len([watts for watts in gpu.watts if watts >= near])
 
 
-def _underpowered(run: Context, where: str, gpu: burn.GpuUnderLoad, powered: int) -> list[Finding]:
+def _underpowered(limit: Limit, where: str, gpu: burn.GpuUnderLoad, powered: int) -> list[Finding]:
     share = min(100, round(100 * powered / max(len(gpu.watts) - _START_UP_SAMPLES, 1), 1))
-    if share >= ((limit := run.plan.limit("soak.powered-share")).fail or 0):
+    if share >= (limit.fail or 0):
         return []
     finding = at_least(share, limit, where, "its share of the burn near its power limit")
     message = f"{finding.message}; its median power was {median(gpu.watts):.0f} W"

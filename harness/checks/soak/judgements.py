@@ -8,7 +8,8 @@ from harness.checks.common.programs import ALL_REDUCE_PERF, BURN, IB_WRITE_BW
 from harness.checks.inventory.gpu_state import gpus_of
 from harness.checks.scale_up.collectives import TESTS
 from harness.checks.soak import burn, nics, watch
-from harness.checks.soak.cycles import LOAD, STALLS, Soak, soaked
+from harness.checks.soak.cycles import LOAD, STALLS, THERMAL, soaked, throttled
+from harness.checks.soak.record import Soak
 from harness.checks.soak.release import gate
 from harness.compare import statistics
 from harness.model import hosts
@@ -32,7 +33,7 @@ def load(run: Context, domain: Domain) -> CheckOutput:
     yield from (Alert(each) for each in soak.alerts() if not soak.is_ended)
     yield Watched(domain.name, tuple(soak.watched.readings), soak.hours)
     hours, due = soak.seconds / 3600, run.soak_hours(domain)
-    stalls = tuple(hour for hour, _, _ in soak.stalls)
+    stalls = tuple(each.hours for each in soak.stalls)
     powered = round(soak.powered_s / 3600, 3) if soak.powered_s else None
     yield from [SoakTrace(domain.name, tuple(soak.points), round(hours, 3), powered, stalls)] if soak.points else []
     yield from gauges("soak.gpu-temperature", "C", soak.hottest_c.items())
@@ -81,12 +82,12 @@ def stalls(run: Context, domain: Domain) -> CheckOutput:
     if not soak.collective_s:
         yield _not_run(run, domain)
         return
-    lost_s, count = sum(seconds for *_, seconds in soak.stalls), sum(count for _, count, _ in soak.stalls)
+    lost_s, count = sum(each.lost_s for each in soak.stalls), sum(each.count for each in soak.stalls)
     finding = at_most(round(100 * lost_s / soak.collective_s, 3), run.plan.limit(STALLS), domain.name, "")
     finding = replace(
         finding, message=f"{count:,} stalls cost {lost_s:.0f} s, {finding.value:g}% of the collectives' time"
     )
-    hours = f", from hour {soak.stalls[0][0]:.3g} to hour {soak.stalls[-1][0]:.3g}" if soak.stalls else ""
+    hours = f", from hour {soak.stalls[0].hours:.3g} to hour {soak.stalls[-1].hours:.3g}" if soak.stalls else ""
     yield replace(finding, message=finding.message + hours if soak.stalls else "no collective stalled")
 
 
@@ -137,7 +138,7 @@ def health(run: Context, domain: Domain) -> CheckOutput:
 
 
 @domain_check(
-    "soak.thermal",
+    THERMAL,
     "thermal",
     passes="GPUs never slowed for heat or the power brake",
     needs=Needs.DOMAIN,
@@ -152,7 +153,7 @@ def thermal(run: Context, domain: Domain) -> CheckOutput:
         return
     # The driver's own totals catch a slowdown that falls between two samples.
     before = gpus_of(run, domain, after_load.SOAK_START)
-    after = gpus_of(run, domain, f"-after-soak-{max(run.loads[domain.name, Phase.SOAK])}")
+    after = gpus_of(run, domain, f"-after-soak-{max(run.visits_that_loaded(domain, Phase.SOAK))}")
     for where, celsius in soak.hottest_c.items():
         counted = after[where].slowdown_us if where in before and where in after else {}
         grown = {
@@ -162,13 +163,10 @@ def thermal(run: Context, domain: Domain) -> CheckOutput:
         }
         finding = at_most(celsius, run.plan.limit("soak.temperature"), where, "its highest temperature")
         counts = ", ".join(f"{name} for {seconds:g} s" for name, seconds in grown.items())
-        if where in soak.slowdowns or (grown and (finding.status is not Status.PASS or _is_real(run, soak, grown))):
-            finding = replace(
-                finding,
-                status=Status.FAIL,
-                message=soak.slowdowns.get(where) or f"it throttled: {counts}",
-                soak_hours=soak.slowdown_hours.get(where),
-            )
+        if where in soak.slowdowns:
+            finding = throttled(run, where, celsius, soak.slowdowns[where])
+        elif grown and (finding.status is not Status.PASS or _is_real(run, soak, grown)):
+            finding = replace(finding, status=Status.FAIL, message=f"it throttled: {counts}")
         elif grown:
             message = f"the driver counts {counts}, but it never ran hotter than {celsius:g} C"
             finding = replace(finding, status=Status.WARN, message=message, cause="slowdown-counter")

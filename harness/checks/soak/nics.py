@@ -34,7 +34,7 @@ def load(run: Context, domain: Domain, cycle: int) -> list[Finding]:
     record = nic_bandwidth.ring_step(run, domain, f"soak-{cycle}", trays=trays, seconds=seconds)
     if record is None:
         return [run.skipped(domain.name)]
-    faults = run.assess(record, lambda: _faults(run, trays, nic_bandwidth.ring_in(run, record)))
+    faults = _faults(run, trays, nic_bandwidth.ring_in(run, record))
     if not faults:
         return []
     neighbours = _neighbours(run, trays)

@@ -49,6 +49,6 @@ def give_back_rack(run: Context, domain: Domain) -> CheckOutput:
     """A rack goes back to the scheduler when its own soak ends, while the others go on."""
     earlier = run.evidence.attempts(f"{_RELEASE}-{run.evidence.visit.number}")
     is_back = any(set(domain.trays).intersection(each.step.hosts) for each in earlier)
-    if run.loads.get((domain.name, Phase.SOAK)) and not is_back and len(run.plan.domains) > 1:
+    if run.visits_that_loaded(domain, Phase.SOAK) and not is_back and len(run.plan.domains) > 1:
         give_back(run, f"{domain.name}/release", domain.trays)
     return ()

@@ -1,8 +1,7 @@
 """What is read after each cycle of the soak: counters, kernel logs, the switch trays and the leak sensors."""
 
-import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import sha256
@@ -61,34 +60,26 @@ class Checksums:
     """Every tray gave its checksums."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Watch:
     """What the readings so far have shown."""
 
-    sums: dict[str, str] = field(default_factory=dict)
-    readings: list[SoakReading] = field(default_factory=list)
+    sums: Mapping[str, str] = field(default_factory=dict)
+    readings: tuple[SoakReading, ...] = ()
     cycles: int = 0
     """How many cycles were followed by a reading."""
     silent: tuple[Finding, ...] = ()
     """The switch trays that did not answer last time, and did before the soak."""
-    missed: dict[str, None] = field(default_factory=dict)
+    missed: tuple[str, ...] = ()
     """The hosts whose leak sensors ever could not be read."""
     unread: tuple[str, ...] = ()
     """Those that stayed so when asked again. The soak goes no further, unless the site takes the risk."""
-    power_kw: dict[str, Measurement] = field(default_factory=dict)
-
-    def copy(self) -> "Watch":
-        return replace(self, readings=[*self.readings], missed=dict(self.missed), power_kw=dict(self.power_kw))
+    power_kw: Mapping[str, Measurement] = field(default_factory=dict)
 
 
 def begin(run: Context, domain: Domain) -> Watch:
     """Takes the first checksums. Call it before the full readings, so that no fault falls between them."""
     return Watch(_checksums(run, domain, after_load.SOAK_START).sums)
-
-
-def as_after(run: Context, domain: Domain, cycle: int) -> Watch:
-    """Enough of the watch after a cycle to tell which readings the next one took."""
-    return Watch(_checksums(run, domain, f"-soak-{cycle}").sums) if cycle else begin(run, domain)
 
 
 def _checksums(run: Context, domain: Domain, label: str) -> Checksums:
@@ -99,7 +90,7 @@ def _checksums(run: Context, domain: Domain, label: str) -> Checksums:
     for tray, each in product(whole, answers):
         for name, value in each[tray].sums.items():
             sums[name] += tray, value
-    digests = {sys.intern(name): sys.intern(sha256(" ".join(own).encode()).hexdigest()) for name, own in sums.items()}
+    digests = {name: sha256(" ".join(own).encode()).hexdigest() for name, own in sums.items()}
     return Checksums(digests, len(whole) == len(trays))
 
 
@@ -113,7 +104,7 @@ def _answering_switches(run: Context, domain: Domain, visit: int) -> dict[str, t
     return issues
 
 
-def _read_health(run: Context, domain: Domain, watch: Watch, label: str, visit: int) -> list[Finding]:
+def _read_health(run: Context, domain: Domain, watch: Watch, label: str, visit: int) -> tuple[Watch, list[Finding]]:
     """Reads the switch trays and the BMCs. The checks before the soak reported any switch tray that is not asked."""
     before = run.remember(("switches", domain.name, visit), partial(_answering_switches, run, domain, visit), cite=True)
     switches = leak_sensors.switch_health(run, domain, label, tuple(before)) if before else Readings()
@@ -125,42 +116,39 @@ def _read_health(run: Context, domain: Domain, watch: Watch, label: str, visit: 
     ]
     found += _faults_among(bmcs.watch(run, domain, label))
     sensors = leak_sensors.sensors_in(run, domain, switches, read_bmcs(run, WATCH, domain, label, TRAYS))
-    watch.missed |= dict.fromkeys(sensors.unread)
+    missed = tuple(dict.fromkeys((*watch.missed, *sensors.unread)))
     is_behind_it = False
     if sensors.unread:
         names = ("switch-system-health", WATCH.name)
         reading = [each for name in names for each in run.evidence.attempts(f"{domain.name}/{name}{label}")][-1]
         sensors = leak_sensors.asked_again(run, domain, label, sensors, reading)
         is_behind_it = run.evidence.was_loaded_after(domain.trays, reading)
-    watch.unread = () if is_behind_it else sensors.unread
-    watch.silent = tuple(gap for gap in switches.gaps if gap.where in sensors.unread)
+    unread = () if is_behind_it else sensors.unread
+    silent = tuple(gap for gap in switches.gaps if gap.where in sensors.unread)
     found += (leak for leak in sensors.leaks if leak not in found)
-    return [replace(each, check=HEALTH) for each in found]
+    return replace(watch, missed=missed, unread=unread, silent=silent), [replace(each, check=HEALTH) for each in found]
 
 
-def after_cycle(run: Context, domain: Domain, watch: Watch, cycle: int, hours: float, visit: int) -> list[Finding]:
-    """The faults that are new since the last cycle, each under the check that will report it."""
+def after_cycle(
+    run: Context, domain: Domain, watch: Watch, cycle: int, hours: float, visit: int
+) -> tuple[Watch, list[Finding]]:
+    """Also gives the faults that are new since the last cycle, each under the check that will report it."""
     label, misses = f"-soak-{cycle}", run.misses
-    absent = set(domain.trays) - set(run.trays_of(domain))
-    name = " without ".join((f"{domain.name}/glance{label}", *sorted(absent)))
-    glance = run.condense(name, lambda: _checksums(run, domain, label))
-    found = _read_health(run, domain, watch, label, visit)
+    checksums = _checksums(run, domain, label)
+    watch, found = _read_health(run, domain, watch, label, visit)
     if run.misses != misses:
-        return found
-    watch.cycles += 1
-    changed = {name for name, _ in glance.sums.items() ^ watch.sums.items()}
-    watch.sums, sources = glance.sums, {_SOURCE_OF.get(name, name) for name in changed}
+        return watch, found
+    changed = {_SOURCE_OF.get(name, name) for name, _ in checksums.sums.items() ^ watch.sums.items()}
+    absent, readings = set(domain.trays) - set(run.trays_of(domain)), watch.readings
     for source, check, judge in _sources(run):
         # A tray that gives no checksum is read in full, which says what is wrong with it.
-        if (not glance.is_whole or source in sources) and check in run.plan.scope.checks:
-            before = next(
-                (each.label for each in reversed(watch.readings) if each.source == source), after_load.SOAK_START
-            )
+        if (not checksums.is_whole or source in changed) and check in run.plan.scope.checks:
+            before = next((each.label for each in reversed(readings) if each.source == source), after_load.SOAK_START)
             for each in _faults_among(judge(run, domain, before, label)):
                 if host_of(each.where) not in absent and not after_load.unless_known(run, domain, each).status.good:
                     found.append(replace(each, check=check))
-            watch.readings.append(SoakReading(source, label, max(each.started for each in run.touched.values()), hours))
-    return found
+            readings += (SoakReading(source, label, max(each.started for each in run.cited.values()), hours),)
+    return replace(watch, sums=checksums.sums, readings=readings, cycles=watch.cycles + 1), found
 
 
 def _sources(run: Context) -> Iterator[tuple[str, str, after_load.Between]]:
@@ -169,13 +157,14 @@ def _sources(run: Context) -> Iterator[tuple[str, str, after_load.Between]]:
     yield after_load.KERNEL, "soak.xids", after_load.logged_in
 
 
-def under_power(run: Context, domain: Domain, watch: Watch, cycle: int, delay_s: float) -> list[Finding]:
+def under_power(run: Context, domain: Domain, watch: Watch, cycle: int, delay_s: float) -> tuple[Watch, list[Finding]]:
     """Reads the BMCs beside a burn that is asked for in the same pass, to record the power of whole trays."""
-    items = list(bmcs.watch(run, domain, f"-burn-soak-{cycle}", delay_s))
-    for item in (item for item in items if isinstance(item, Measurement)):
-        earlier = watch.power_kw.get(item.name)
-        watch.power_kw[item.name] = replace(item, samples=(*(earlier.samples if earlier else ()), *item.samples))
-    return [replace(each, check=HEALTH) for each in _faults_among(items)]
+    items, power_kw = list(bmcs.watch(run, domain, f"-burn-soak-{cycle}", delay_s)), dict(watch.power_kw)
+    for item in items:
+        if isinstance(item, Measurement):
+            earlier = power_kw[item.name].samples if item.name in power_kw else ()
+            power_kw[item.name] = replace(item, samples=(*earlier, *item.samples))
+    return replace(watch, power_kw=power_kw), [replace(each, check=HEALTH) for each in _faults_among(items)]
 
 
 def _faults_among(items: Iterable[object]) -> list[Finding]:
