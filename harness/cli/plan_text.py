@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from harness.launch.commands import Commands
 from harness.launch.kubernetes.manifests import Manifests
 from harness.model import hosts
-from harness.model.finding import Phase, phase_of
+from harness.model.finding import SOAK_LOAD, Phase, phase_of
 from harness.model.plan import Plan
 from harness.model.step import Step, StepKind
 
@@ -56,7 +56,7 @@ def document(plan: Plan, timed: list[tuple[Step, float]], job: str | None, unpin
         "checks": plan.scope.checks,
         "rounds": rounds([step for step, _ in timed]),
         "minutes_before_soak": round(_minutes_before_soak(timed), 1),
-        "soak_hours": plan.soak_hours if "soak.load" in plan.scope.checks else 0,
+        "soak_hours": plan.soak_hours if SOAK_LOAD in plan.scope.checks else 0,
         "steps": steps,
     }
     return json.dumps(planned, indent=1)
@@ -64,9 +64,7 @@ def document(plan: Plan, timed: list[tuple[Step, float]], job: str | None, unpin
 
 def script(plan: Plan, timed: list[tuple[Step, float]], job: str | None, unpinned: Sequence[str] = ()) -> str:
     commands, steps, minutes = Commands(plan), [step for step, _ in timed], _minutes_before_soak(timed)
-    soak = (
-        f", then {plan.soak_hours:g} h of soak (its first cycle is shown)" if "soak.load" in plan.scope.checks else ""
-    )
+    soak = f", then {plan.soak_hours:g} h of soak (its first cycle is shown)" if SOAK_LOAD in plan.scope.checks else ""
     lines = [
         f"# {' '.join(plan.site.name.split())}: {plan.scope.profile} of {hosts.fold(plan.scope.racks)} "
         f"({plan.site.generation}). Nothing has been run.",

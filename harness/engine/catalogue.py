@@ -3,18 +3,17 @@
 from functools import lru_cache
 
 import harness.checks
-from harness.checks.causes import CAUSES
+from harness.checks.order import ORDER
 from harness.engine import plugins
-from harness.ledger.book import Catalogue
+from harness.ledger.events import Catalogue
+from harness.model.finding import Phase
 from harness.model.site import Site
 from harness.model.site_check import SiteCheck
 from harness.sdk.check import Needs
-from harness.sdk.registry import Registry, checks_in
+from harness.sdk.registry import Registry, causes_in, checks_in
 from harness.sdk.site_checks import check_of
 
-_FIRST_SET_UP_CAUSE = "tool-missing"
-
-BUILT_IN = Registry({}, CAUSES).plus(checks_in(harness.checks), _FIRST_SET_UP_CAUSE)
+BUILT_IN = Registry({}, causes_in(harness.checks), ORDER).plus(checks_in(harness.checks))
 CHECKS = BUILT_IN.checks
 
 
@@ -26,7 +25,7 @@ def registry_for(site: Site) -> Registry:
 @lru_cache(maxsize=16)
 def _extended(tables: tuple[SiteCheck, ...], names: tuple[str, ...]) -> Registry:
     checks = (*(check for name in names for check in plugins.checks_of(name)), *map(check_of, tables))
-    return BUILT_IN.plus(checks, _FIRST_SET_UP_CAUSE)
+    return BUILT_IN.plus(checks)
 
 
 def catalogue_for(site: Site) -> Catalogue:
@@ -35,4 +34,9 @@ def catalogue_for(site: Site) -> Catalogue:
         frozenset(name for name, check in registry.checks.items() if check.needs is not Needs.READING),
         {code: cause.repair for code, cause in registry.causes.items()},
         frozenset(tray for rack in site.racks for tray in rack.trays),
+        {name: tuple(check.clears) for name, check in registry.checks.items() if check.clears},
+        frozenset(name for name, check in registry.checks.items() if check.compares),
+        frozenset(
+            name for name, check in registry.checks.items() if check.of_every_visit or check.phase is Phase.PREFLIGHT
+        ),
     )

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from harness.checks.causes import OPTICS_ACTIONS, UNEXPLAINED_DROP
+from harness.checks.common.causes import UNEXPLAINED_DROP
+from harness.checks.links.causes import OPTICS_ACTIONS
 from harness.engine.position import position
 from harness.model.artifacts import Asset
 from harness.model.finding import Confidence, Diagnosis, FaultKind, Finding, host_of, is_within

@@ -6,18 +6,15 @@ from datetime import UTC, datetime
 
 from harness.engine.catalogue import BUILT_IN, registry_for
 from harness.model.criteria import Criteria, Limit
-from harness.model.finding import Phase
+from harness.model.finding import SOAK_LOAD, Phase
 from harness.model.plan import Plan, Scope
 from harness.model.profile import Profile
 from harness.model.requirements import Requirements, Term
 from harness.model.site import Rack, Site
 from harness.model.skips import is_skipped
 from harness.sdk.check import Check, Needs
-from harness.sdk.out_of_reach import is_out_of_reach
+from harness.sdk.out_of_reach import unavailable
 
-_LEAK_CHECKS = ("preflight.leak", "preflight.bmc-leak")
-_NEVER_SKIPPED = (*_LEAK_CHECKS, "preflight.nodes", "preflight.allocation", "inventory.allocation", "inventory.changes")
-_SOAK, _SOAK_HEALTH = "soak.load", "soak.health"
 _ON_THE_NICS = ("links", "scale-out", "soak.nics")
 _NO_PART_IN_A_VERDICT = {"stop_when_clear", "baseline_nights", "collective_seconds", "reading_seconds"}
 """Keys under [method] that decide how long a run takes, or only what a nightly run is compared with."""
@@ -25,16 +22,19 @@ _NO_PART_IN_A_VERDICT = {"stop_when_clear", "baseline_nights", "collective_secon
 
 def due_checks(plan: Plan, phases: Iterable[Phase]) -> list[Check]:
     """Today's checks of these phases for the plan's site and profile, whichever the plan itself has."""
-    site, phases = plan.site, set(phases)
-    # No soak runs with its leak sensors unread.
-    always = _NEVER_SKIPPED if is_skipped(site.skip, _SOAK) else (*_NEVER_SKIPPED, _SOAK_HEALTH)
-    return [
-        check
-        for check in registry_for(site).checks.values()
-        if check.phase in phases and plan.scope.profile in check.profiles
-        if check.name in always or not is_skipped(site.skip, check.name)
-        if not is_out_of_reach(plan, check.name)
-    ]
+    site, phases, lacking, due = plan.site, set(phases), unavailable(plan), []
+    for check in registry_for(site).checks.values():
+        # No soak runs with its leak sensors unread.
+        is_kept = check.never_skipped or (check.watches_leaks and not is_skipped(site.skip, SOAK_LOAD))
+        is_wanted = is_kept or not is_skipped(site.skip, check.name)
+        if (
+            check.phase in phases
+            and plan.scope.profile in check.profiles
+            and is_wanted
+            and lacking.isdisjoint(check.requires)
+        ):
+            due.append(check)
+    return due
 
 
 def added_since(plan: Plan) -> list[str]:
@@ -46,7 +46,7 @@ def added_since(plan: Plan) -> list[str]:
 def with_leak_checks(plan: Plan, visit: int) -> Scope:
     """The scope of a run that is to be resumed. However old its plan, it loads nothing unless leaks are watched."""
     scope = plan.scope
-    added = [name for name in added_since(plan) if name in (*_LEAK_CHECKS, _SOAK_HEALTH)]
+    added = [name for name in added_since(plan) if registry_for(plan.site).checks[name].watches_leaks]
     if not added:
         return scope
     in_order = tuple(name for name in registry_for(plan.site).checks if name in (*scope.checks, *added))

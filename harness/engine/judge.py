@@ -9,7 +9,7 @@ from harness import __version__
 from harness.checks.scale_out.fabric_wide import covered_units
 from harness.engine import repair_cards, stored_findings
 from harness.engine.carrying import CheckResult
-from harness.engine.catalogue import registry_for
+from harness.engine.catalogue import catalogue_for, registry_for
 from harness.engine.diagnosis import diagnose
 from harness.engine.due_checks import added_since
 from harness.engine.earlier_failures import failures_after, ledger_of_run, still_standing, with_history
@@ -44,6 +44,7 @@ from harness.model.artifacts import (
 from harness.model.attachment import Attachment
 from harness.model.criteria import Criteria
 from harness.model.finding import (
+    SOAK_LOAD,
     Basis,
     DataPath,
     Diagnosis,
@@ -148,7 +149,7 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
     results = _results(contents, evaluator, parent, findings)
     if not plan.earlier.failures and not plan.policy.in_service:
         return results, evaluator, work_left
-    ledger = ledger_of_run(plan, events_of(results, plan.site))
+    ledger = ledger_of_run(plan, events_of(results, plan.site, catalogue_for(plan.site)))
     failures = failures_after(plan, ledger)
     if plan.scope.profile is Profile.ACCEPTANCE and (standing := list(still_standing(plan, failures, findings))):
         results = _results(contents, evaluator, parent, [*findings, *dict.fromkeys(standing)])
@@ -253,7 +254,7 @@ def _planned_soak_hours(plan: Plan) -> float | None:
     """None where the run does not have the phase, and 0 where the site skips its soak."""
     if Phase.SOAK not in plan.scope.phases:
         return None
-    return plan.soak_hours if "soak.load" in plan.scope.checks else 0
+    return plan.soak_hours if SOAK_LOAD in plan.scope.checks else 0
 
 
 def _first_counts(readings: Sequence[Counts], trays: set[str]) -> tuple[Counts, ...]:
@@ -324,7 +325,7 @@ def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Unt
         for pattern, reason in plan.site.skip.items()
         if any(check.phase in plan.scope.phases for check in registry_for(plan.site).named(pattern))
     ]
-    left_out += out_of_reach.untested(plan)
+    left_out += out_of_reach.untested(plan, registry_for(plan.site).checks.values())
     other_phases = [phase for phase in Phase if phase not in plan.scope.phases]
     if other_phases and not plan.is_acceptance:
         left_out.append(Untested(", ".join(other_phases), "not among the phases of this run"))
@@ -352,7 +353,7 @@ def _steps(plan: Plan, records: Sequence[Record], offsets: Mapping[int, float]) 
     rack_of = {host: rack.name for host, rack in plan.site.rack_of.items()}
     for record in records:
         step, named = record.step, tuple(filter(None, record.step.hosts))
-        same = first.setdefault(record.launched, step.key) if step.purpose == "soak.load" else step.key
+        same = first.setdefault(record.launched, step.key) if step.purpose == SOAK_LOAD else step.key
         endings = {(end.ending, end.code) for end in record.exits.values()}
         yield StepResult(
             step.key,

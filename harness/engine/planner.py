@@ -18,8 +18,9 @@ from harness.model.plan import Plan, PlannedCable, Scope, domains_of
 from harness.model.profile import Profile
 from harness.model.site import Site, Tools
 from harness.model.step import Step, Visit
+from harness.sdk.check import Requires
 from harness.sdk.evidence import Evidence
-from harness.sdk.out_of_reach import is_out_of_reach
+from harness.sdk.out_of_reach import unavailable
 from harness.store import files
 from harness.store.memory import MemoryStore
 
@@ -55,7 +56,7 @@ def make_plan(
     due = [check for check in in_profile if check.phase in chosen]
     _refuse_unknown_skips(site)
     registry.refuse_if_incomplete(due, criteria.limits, files.runbooks())
-    declared = {tool.key for check in registry.checks.values() for tool in check.tools}
+    declared = {tool.key for tool in registry.tools}
     for key in site.tools.others.keys() - declared:
         raise InputError(f"tools: unknown key {key!r}; {suggest(key, {*Tools.model_fields, *declared} - {'others'})}")
     scope = Scope(
@@ -69,11 +70,12 @@ def make_plan(
         partners=partners,
         keep_going=options.keep_going,
         cabling=cabling,
+        essential=tuple(name for name, check in registry.checks.items() if check.essential),
         has_every_phase=chosen == set(Phase),
         limits={name: limit for check in due for name, limit in check.limits.items() if limit},
     )
     plan = Plan(site, criteria, scope)
-    if cabling and is_out_of_reach(plan, "links.rails"):
+    if cabling and Requires.CABLE_VIEW in unavailable(plan):
         raise InputError("fabric.cabling_plan: this site's cables cannot be read from its trays; remove the key")
     return Plan(site, criteria, replace(scope, checks=tuple(check.name for check in due_checks(plan, chosen))))
 

@@ -42,7 +42,7 @@ def _in_service(plan: Plan) -> Callable[[Diagnosis], RetestCost]:
 
 
 def _owed(plan: Plan, results: Results, foresee: Callable[[Plan], Evaluator]) -> Callable[[Diagnosis], RetestCost]:
-    events = events_of(results, plan.site)
+    events = events_of(results, plan.site, catalogue_for(plan.site))
     debt = debt_of(ledger_of_run(plan, events), plan, events, ())
     # Racks that owe the same take as long, so two of them stand for a site of any size.
     sample = plan.domains[:2]

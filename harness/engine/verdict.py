@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from harness.model.finding import DataPath, Finding, Phase, Status, Verdict
+from harness.model.finding import SOAK_LOAD, DataPath, Finding, Phase, Status, Verdict
 from harness.model.plan import Plan
 
 _UNMEASURED = (Status.SKIPPED, Status.INVALID, Status.ERROR)
@@ -33,7 +33,7 @@ def waived_unmeasured(findings: Sequence[Finding], rack: str) -> Iterable[Findin
     """A waiver can excuse a figure or an error, but not a whole load phase without one measurement."""
     for phase in (Phase.SCALE_UP, Phase.SCALE_OUT, Phase.SOAK):
         own = [finding for finding in findings if finding.phase is phase]
-        loads = [f for f in own if (f.check == "soak.load" if phase is Phase.SOAK else f.path is DataPath(phase.value))]
+        loads = [f for f in own if (f.check == SOAK_LOAD if phase is Phase.SOAK else f.path is DataPath(phase.value))]
         if any(f.status is Status.WAIVED for f in own) and not any(f.value is not None for f in loads):
             check = next(f.check for f in own if f.status is Status.WAIVED)
             yield Finding(

@@ -1,19 +1,19 @@
 """A site's events in order, for each rack and for the fabric."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 
 from harness.ledger import parts
-from harness.ledger.events import PartsSeen, RunEvents
+from harness.ledger.events import Catalogue, PartsSeen, RunEvents
 from harness.ledger.state import Basis, Changed, Event, Policy, Requirement, Seen, State, is_excused, state
 from harness.model.artifacts import Asset
-from harness.model.criteria import Criteria, RepairKind
+from harness.model.criteria import Criteria
 from harness.model.earlier import Earlier
 from harness.model.failure import Change, Failure, Source
-from harness.model.finding import Diagnosis, Phase, Status, host_of, is_within, phase_of
+from harness.model.finding import Phase, Status, host_of, is_within, phase_of
 from harness.model.place import Place
 from harness.model.plan import Domain, Repaired, domains_of, whole_soak_hours
 from harness.model.requirements import ChangedRequirement, Requirements
@@ -23,22 +23,6 @@ from harness.model.waiver import missing_trays
 NOW = datetime.max.replace(tzinfo=UTC)
 """After everything that is stored."""
 _JUST_AFTER = timedelta(microseconds=1)
-
-
-@dataclass(frozen=True)
-class Catalogue:
-    """What the ledger needs to know of the checks and their causes."""
-
-    load_checks: frozenset[str]
-    usual_repairs: Mapping[str, RepairKind]
-    compute_trays: frozenset[str] = frozenset()
-
-    def usual_repair(self, item: Diagnosis) -> Repaired:
-        """A fault that no rack is blamed for must not cost every rack a soak. A swapped part shows by its serial."""
-        kind = self.usual_repairs.get(item.code, RepairKind.SET_UP)
-        if item.is_leak and host_of(item.part) in self.compute_trays:
-            kind = RepairKind.TRAY
-        return Repaired(item.part, kind if item.racks or kind is RepairKind.SET_UP else RepairKind.CABLE)
 
 
 def one_of_each(runs: Iterable[RunEvents], criteria_digest: str, prefer: str = "") -> list[RunEvents]:
@@ -102,6 +86,7 @@ class Ledger:
             criteria_digest=criteria.digest,
             soak_hours=whole_soak_hours(site, criteria),
             load_checks=catalogue.load_checks,
+            comparing=catalogue.comparing,
             site_checks={check.name: check.digest for check in site.checks},
             waivers=tuple(waiver for waiver in waivers if waiver.expires >= today),
         )

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from harness.model.artifacts import Asset
+from harness.model.criteria import RepairKind
 from harness.model.failure import Conditions
-from harness.model.finding import Diagnosis, Finding, Phase, SkipReason, Status, Verdict, host_of, is_within
+from harness.model.finding import SOAK_LOAD, Diagnosis, Finding, Phase, SkipReason, Status, Verdict, host_of, is_within
 from harness.model.place import Place
 from harness.model.plan import Repaired
 from harness.model.profile import POLICIES
@@ -19,16 +20,26 @@ from harness.model.site import FABRIC, Site
 from harness.model.waiver import Waiver
 
 _MEASURED = (Status.PASS, Status.WARN, Status.WAIVED, Status.FAIL)
-_OF_EVERY_VISIT = ("preflight.", "inventory.allocation", "soak.release", "soak.give-back")
-"""The purposes of steps that a resumed run takes on every rack, whether or not it has work left there."""
-_STANDS_IN_FOR = {
-    "scale-up.all-reduce": ("regression.scale-up",),
-    "scale-up.pair-one-way": ("scale-up.tray-pairs",),
-    "soak.thermal": ("compute.burn",),
-    "links.bandwidth": ("regression.links",),
-    "scale-out.rail-split": ("regression.scale-out",),
-}
-"""By check of an acceptance: the checks of other profiles whose failures its pass clears, since it never runs them."""
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What the ledger needs to know of the checks and their causes."""
+
+    load_checks: frozenset[str]
+    usual_repairs: Mapping[str, RepairKind]
+    compute_trays: frozenset[str] = frozenset()
+    clears: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    comparing: frozenset[str] = frozenset()
+    of_every_visit: frozenset[str] = frozenset()
+    """These three are as the checks declare them."""
+
+    def usual_repair(self, item: Diagnosis) -> Repaired:
+        """A fault that no rack is blamed for must not cost every rack a soak. A swapped part shows by its serial."""
+        kind = self.usual_repairs.get(item.code, RepairKind.SET_UP)
+        if item.is_leak and host_of(item.part) in self.compute_trays:
+            kind = RepairKind.TRAY
+        return Repaired(item.part, kind if item.racks or kind is RepairKind.SET_UP else RepairKind.CABLE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,10 +134,6 @@ class RunEvents:
         return bool(self.signers) and not self.missing_roles
 
 
-def compares_racks(check: str) -> bool:
-    return check.endswith((".rack-peers", ".curve-peers"))
-
-
 def layout_of(site: Site, name: str) -> str:
     """A digest of the racks that a unit's fabric, or the site's, joins."""
     racks = sorted((rack.name, rack.trays, rack.unit) for rack in site.racks if name in (rack.unit, FABRIC))
@@ -136,12 +143,13 @@ def layout_of(site: Site, name: str) -> str:
 def events_of(
     results: Results,
     site: Site,
+    catalogue: Catalogue,
     signers: Sequence[Signer] = (),
     folder: str = "",
     requirements: Requirements | None = None,
 ) -> RunEvents:
     """`site` is the site as it was for that run."""
-    reader = _Reader(results)
+    reader = _Reader(results, catalogue)
     owed = results.retest.soak_hours if results.retest else {}
     return RunEvents(
         run=results.run,
@@ -197,8 +205,8 @@ def _merged(observations: Iterable[Observed]) -> tuple[Observed, ...]:
 class _Reader:
     """Reads the observations out of a run's results."""
 
-    def __init__(self, results: Results) -> None:
-        self.results, self.policy = results, POLICIES[results.profile]
+    def __init__(self, results: Results, catalogue: Catalogue) -> None:
+        self.results, self.catalogue, self.policy = results, catalogue, POLICIES[results.profile]
         self.started = self.ended = results.started + timedelta(seconds=results.offset_s)
         self.done_with = dict.fromkeys(results.racks, self.started)
         self._taken: dict[str, tuple[datetime, datetime]] = {}
@@ -207,7 +215,7 @@ class _Reader:
             ended = began + min(timedelta(seconds=step.seconds), results.ended - step.started)
             self._taken |= dict.fromkeys(step.evidence, (began, ended))
             self.ended = max(self.ended, ended)
-            if not step.purpose.startswith(_OF_EVERY_VISIT):
+            if step.purpose not in catalogue.of_every_visit:
                 self.done_with |= {rack: max(self.done_with.get(rack, ended), ended) for rack in step.racks}
         self._item_of = {index: item for item in results.diagnoses for index in item.findings}
         self._rack_of = {
@@ -222,7 +230,7 @@ class _Reader:
             for name in Place.of(figure.where).members
         }
         self._drained = {item.part for item in results.diagnoses if item.code == "known-issue"}
-        soaks = [f for f in results.findings if f.check == "soak.load" and not f.earlier]
+        soaks = [f for f in results.findings if f.check == SOAK_LOAD and not f.earlier]
         self._soaked = {rack: 0.0 for f in soaks for rack in f.racks or ()}
         self._soaked |= {rack: f.value or 0 for f in soaks if f.unit == "h" for rack in f.racks or ()}
 
@@ -256,8 +264,9 @@ class _Reader:
             observed = replace(observed, measured=False) if self.results.imported else observed
             if observed.faults or observed.measured or not (self.policy.in_service or self.results.imported):
                 yield observed
-            if self.policy.full_repeats and observed.measured and observed.complete and not observed.faults:
-                yield from [replace(observed, checks=_STANDS_IN_FOR[check])] if check in _STANDS_IN_FOR else ()
+            has_passed = observed.measured and observed.complete and not observed.faults
+            if self.policy.full_repeats and has_passed and check in self.catalogue.clears:
+                yield replace(observed, checks=self.catalogue.clears[check])
 
     def _racks_in(self, finding: Finding) -> list[str]:
         members = Place.of(finding.where).members
@@ -322,7 +331,7 @@ class _Reader:
             Conditions(
                 full_repeats=self.policy.full_repeats and not self.results.imported,
                 across_racks=any(Place.of(f.where).is_joint or not f.racks for f in measured),
-                against_peers=compares_racks(findings[0].check)
+                against_peers=findings[0].check in self.catalogue.comparing
                 and any(f.value is not None for f in measured)
                 and all(f.status is not Status.WARN for f in measured),
             ),

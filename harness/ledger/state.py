@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import IntEnum, auto
 
-from harness.ledger.events import Fault, Observed, RunEvents, compares_racks
+from harness.ledger.events import Fault, Observed, RunEvents
 from harness.model.criteria import RepairKind
 from harness.model.failure import Change, Conditions, Failure, Outcome, Source
 from harness.model.finding import Finding, Phase, host_of, is_within, phase_of
@@ -63,6 +63,7 @@ class Policy:
     soak_hours: float = 0
     """Of a whole soak."""
     load_checks: frozenset[str] = frozenset()
+    comparing: frozenset[str] = frozenset()
     waivers: tuple[Waiver, ...] = ()
     """Those in force."""
     switch_trays: frozenset[str] = frozenset()
@@ -173,7 +174,7 @@ def _needs(fault: Fault, seen: Observed, policy: Policy) -> Conditions:
     return Conditions(
         full_repeats=seen.conditions.full_repeats and first.check in policy.load_checks,
         across_racks=any(Place.of(finding.where).is_joint for finding in fault.findings),
-        against_peers=compares_racks(first.check) and first.value is not None,
+        against_peers=first.check in policy.comparing and first.value is not None,
         soak_hours=min(max(hours), policy.soak_hours) if first.phase is Phase.SOAK else 0,
     )
 

@@ -7,6 +7,8 @@ LEAK = "leak"
 """The cause of a coolant leak."""
 LEAKS_UNWATCHED = "leaks-unwatched"
 """The cause for a rack whose leak sensors cannot be read or understood."""
+SOAK_LOAD = "soak.load"
+"""The check that launches every step of the soak."""
 WRONG_VALUES = "wrong-values"
 """The cause of corrupted data, which no clean retry clears."""
 

@@ -12,7 +12,7 @@ from harness.model.kubernetes import Kubernetes
 from harness.model.place import Place
 from harness.model.profile import POLICIES, Policy, Profile
 from harness.model.site import FABRIC, Rack, Site
-from harness.model.skips import essentials_among
+from harness.model.skips import is_skipped
 from harness.model.waiver import Waiver
 
 
@@ -80,6 +80,8 @@ class Scope:
     format: int = 2
     limits: dict[str, Limit] = field(default_factory=dict)
     """Those that checks declare for themselves, as they stood when the run started."""
+    essential: tuple[str, ...] = ()
+    """The checks without which it cannot accept a rack."""
     has_every_phase: bool = False
     """No phase that rackcheck had when the run was planned was left out with --phase."""
     added_in_visit: dict[str, int] = field(default_factory=dict)
@@ -111,8 +113,11 @@ class Plan:
 
     @property
     def is_acceptance(self) -> bool:
-        is_whole = self.scope.has_every_phase and not essentials_among(self.site.skip)
-        return self.scope.profile is Profile.ACCEPTANCE and is_whole
+        return self.scope.profile is Profile.ACCEPTANCE and self.scope.has_every_phase and not self.skips_an_essential
+
+    @property
+    def skips_an_essential(self) -> bool:
+        return any(is_skipped(self.site.skip, check) for check in self.scope.essential)
 
     @property
     def policy(self) -> Policy:

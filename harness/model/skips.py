@@ -5,9 +5,6 @@ from fnmatch import fnmatchcase
 
 from harness.model.finding import phase_of
 
-ESSENTIAL = ("inventory.gpus", "nvlink.link-state", "scale-up.all-reduce", "scale-up.alltoall")
-"""The GPUs, their links and the rack's collectives. A run without one of them can pass, and cannot accept."""
-
 
 def names_check(pattern: str, check: str) -> bool:
     """A key of [skip] names a check, a phase, or checks by a pattern."""
@@ -16,7 +13,3 @@ def names_check(pattern: str, check: str) -> bool:
 
 def is_skipped(patterns: Iterable[str], check: str) -> bool:
     return any(names_check(pattern, check) for pattern in patterns)
-
-
-def essentials_among(patterns: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(check for pattern in patterns for check in ESSENTIAL if names_check(pattern, check)))

@@ -2,14 +2,14 @@
 
 import math
 
-from harness.model.finding import Status
+from harness.model.finding import SOAK_LOAD, Status
 from harness.model.results import Results
 
 
 def sentences(results: Results) -> list[str]:
     """For the shortest of the soaks that ran to their end."""
     hours = min(
-        (f.value for f in results.findings if f.check == "soak.load" and f.status is Status.PASS and f.value), default=0
+        (f.value for f in results.findings if f.check == SOAK_LOAD and f.status is Status.PASS and f.value), default=0
     )
     if not hours:
         return []

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.model.finding import Phase, Status
+from harness.model.finding import SOAK_LOAD, Phase, Status
 from harness.model.place import Place
 from harness.model.results import Results
 from harness.report.bandwidth import objections, title
@@ -13,7 +13,7 @@ from harness.report.markup import number
 from harness.report.plots import Plot, Series, lay_out, round_ticks
 
 _SOAK = (
-    ("power_kw", "Power of the GPUs together", "kW", "soak.load"),
+    ("power_kw", "Power of the GPUs together", "kW", SOAK_LOAD),
     ("hottest_c", "Hottest GPU", "°C", "soak.thermal"),
     ("busbw_gbyte_s", "Scale-up all_reduce", "busbw, GB/s", "soak.drift"),
 )

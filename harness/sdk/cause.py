@@ -1,5 +1,6 @@
 """What a failure points to, and what to do about it."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from harness.model.criteria import RepairKind
@@ -15,12 +16,13 @@ class Cause:
     title: str
     action: str
     repair: RepairKind = RepairKind.SET_UP
-    on_tray: frozenset[str] = frozenset()
+    on_tray: Set[str] = frozenset()
     """The causes that it explains on its own tray."""
-    in_domain: frozenset[str] = frozenset()
+    in_domain: Set[str] = frozenset()
     """And anywhere in its domain."""
     confidence: Confidence = Confidence.CERTAIN
     runbook: str | None = None
+    """By default it is the page that bears the cause's code."""
     hardware: bool | None = None
     code: str = ""
     """For a cause that a check declares: its fixed name. By default it is the check's."""
@@ -28,6 +30,8 @@ class Cause:
     """A runbook in Markdown, for a cause that has none shipped with rackcheck."""
     unavailable: bool = False
     """It is the want of a program, a right or an access, which a skip or a waiver can settle."""
+    rank: int = 865
+    """Where one cause explains another, the lower rank is the root. The default comes after the hardware's causes."""
 
     @property
     def kind(self) -> FaultKind:

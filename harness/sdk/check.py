@@ -1,6 +1,6 @@
 """What a check is."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, TypedDict, Unpack
@@ -39,6 +39,25 @@ class Needs(Enum):
     """It loads whichever trays the run holds."""
     DOMAIN = auto()
     """It loads whole domains."""
+
+
+class Requires(Enum):
+    """What a site may be without, by its network or its access. The planner then leaves the check out."""
+
+    SWITCH_LOGIN = auto()
+    IMEX_DAEMON = auto()
+    KERNEL_LOG = auto()
+    HOST_PROGRAMS = auto()
+    PORT_COUNTERS = auto()
+    CABLE_VIEW = auto()
+
+
+class HoldsBack(Enum):
+    """The later loads that would mean nothing unless this check has passed."""
+
+    LATER_PHASES_IF_FAILED = auto()
+    LATER_PHASES_UNLESS_PASSED = auto()
+    OTHER_PAIR_TESTS = auto()
 
 
 class Stage(IntEnum):
@@ -98,8 +117,6 @@ class Check:
     """The limits that it uses, by name: each one's own value, or None for one that the criteria must have."""
     stage: Stage | None = None
     """By default it follows from `needs`."""
-    order: int = 50
-    """Within its stage and phase, lower runs first."""
     own_cause: Cause | None = None
     first_readings: FirstReadings | None = None
     """Asks for the readings that it will compare with. They are taken before any load, whatever the run leaves out."""
@@ -107,12 +124,25 @@ class Check:
     """Finds, before any load, what the site lacks for running it."""
     figures: Sequence[Figure] = ()
     """Those of its figures that are compared."""
+    essential: bool = False
+    """A run that leaves it out can pass, and cannot accept a rack."""
+    never_skipped: bool = False
+    watches_leaks: bool = False
+    """A stored run that lacks it gains it before it loads anything again."""
+    requires: Collection[Requires] = ()
+    clears: Collection[str] = ()
+    """The checks of other profiles whose failures its pass clears, since an acceptance never runs those."""
+    compares: bool = False
+    """It compares racks, so its failure is cleared only beside comparable peers."""
+    of_every_visit: bool = False
+    """A resumed run takes its steps on every rack, whether or not it has work left there."""
+    holds_back: HoldsBack | None = None
 
     @property
-    def position(self) -> tuple[int, int, int, int]:
-        """Its place in the order of a run."""
+    def position(self) -> tuple[int, int, int]:
+        """When it runs, before its place in its phase's list is counted."""
         stage = self.stage or (Stage.READ if self.needs is Needs.READING else Stage.LOAD)
-        return min(stage, Stage.LOAD), list(Phase).index(self.phase), stage, self.order
+        return min(stage, Stage.LOAD), list(Phase).index(self.phase), stage
 
     @property
     def comes_after_readings(self) -> bool:
@@ -131,10 +161,17 @@ class Traits(TypedDict, total=False):
     tools: Sequence[Tool]
     limits: Mapping[str, Limit | None]
     stage: Stage
-    order: int
     first_readings: FirstReadings
     lacks: Lacks
     figures: Sequence[Figure]
+    essential: bool
+    never_skipped: bool
+    watches_leaks: bool
+    requires: Collection[Requires]
+    clears: Collection[str]
+    compares: bool
+    of_every_visit: bool
+    holds_back: HoldsBack
 
 
 def domain_check(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from harness.model.artifacts import Artifact, Measurement
-from harness.model.finding import LEAK, Diagnosis, Finding, Phase, SkipReason, Status, host_of, phase_of
+from harness.model.finding import LEAK, SOAK_LOAD, Diagnosis, Finding, Phase, SkipReason, Status, host_of, phase_of
 from harness.model.hosts import fold
 from harness.model.plan import Domain, Plan
 from harness.model.retest_scope import RetestScope
@@ -212,7 +212,7 @@ class Context:
     def is_too_late(self, reading: Record) -> bool:
         """Whether the soak went on after one of its readings. Taken now, it would be that of another moment."""
         step = reading.step
-        if step.via.is_load or step.purpose != "soak.load":
+        if step.via.is_load or step.purpose != SOAK_LOAD:
             return False
         for later in self.evidence.records.values():
             is_same_soak = later.step.purpose == step.purpose and later.step.ref.scope == step.ref.scope

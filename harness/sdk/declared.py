@@ -1,6 +1,6 @@
 """The `check` decorator: a function gives the values, and everything else follows from its declaration."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +12,7 @@ from harness.model.profile import Profile
 from harness.model.site_check import check_name
 from harness.sdk import gates
 from harness.sdk.cause import Cause
-from harness.sdk.check import EVERY, WITH_SLURM, Check, Figure, Needs, Traits, domain_check, site_check
+from harness.sdk.check import EVERY, WITH_SLURM, Check, Figure, Lacks, Needs, Requires, Traits, domain_check, site_check
 from harness.sdk.context import Context
 from harness.sdk.judging import Declared, Each, Function
 from harness.sdk.tool import Tool
@@ -51,6 +51,9 @@ def check(
     within_percent_of_peers: float | str | None = None,
     profiles: Iterable[Profile] = (),
     about: str = "",
+    passes: str = "",
+    lacks: Lacks | None = None,
+    requires: Collection[Requires] = (),
 ) -> Callable[[Function], Check]:
     """Declares a check from a function that gives the value of a tray, of each of its GPUs or NICs, or of a rack.
 
@@ -82,13 +85,15 @@ def check(
     traits = Traits(
         needs={None: Needs.READING, Each.TRAY: Needs.TRAYS, Each.RACK: Needs.DOMAIN}[loads],
         profiles=chosen,
-        passes=_PASSES[each],
+        passes=passes or _PASSES[each],
+        requires=requires,
         tools=tools,
         limits=limits,
-        order=70,
     )
     if gate:
         traits["gate"] = gate
+    if lacks:
+        traits["lacks"] = lacks
 
     def decorate(function: Function) -> Check:
         declared = Declared(name, function, each, unit, bound, isinstance(limit, AtMost), peers, gate)

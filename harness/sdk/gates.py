@@ -3,11 +3,10 @@
 from harness.model import hosts
 from harness.model.finding import Finding, Status
 from harness.model.plan import Domain
+from harness.sdk.check import HoldsBack
 from harness.sdk.context import Context
 
 BREAKS_DOMAIN = ("gpu-missing", "fabric-unready", "wrong-domain", "nvlink-down", "imex")
-_COLLECTIVES = ("scale-up.all-reduce", "scale-up.alltoall")
-_FLOORS = (*_COLLECTIVES, "scale-up.pair-one-way", "scale-up.pair-both-ways", "scale-up.bisect")
 
 
 def tray_load(run: Context, domain: Domain, program: str = "") -> str | None:
@@ -34,21 +33,28 @@ def beyond_scale_up(run: Context, domain: Domain, program: str = "") -> str | No
         return f"{hosts.fold(set(run.trays_of(domain)) - run.allocated)} could not be allocated"
     if (reason := scale_up(run, domain, program)) or not run.gated:
         return reason
-    found = [finding for finding in run.found(domain) if finding.check in _FLOORS]
-    # An error in a copy test is a side matter; a collective that was never measured is not.
-    unmet = [f for f in found if f.status is Status.FAIL or (not f.status.good and f.check in _COLLECTIVES)]
+    failed = _findings_of(run, domain, HoldsBack.LATER_PHASES_IF_FAILED)
+    collectives = _findings_of(run, domain, HoldsBack.LATER_PHASES_UNLESS_PASSED)
+    unmet = [each for each in failed if each.status is Status.FAIL] + [
+        each for each in collectives if not each.status.good
+    ]
     return _because(unmet, "scale-up did not clear its floors")
 
 
 def scale_out(run: Context, domain: Domain, program: str = "") -> str | None:
     if (reason := beyond_scale_up(run, domain, program)) or not run.gated:
         return reason
-    rails = [
-        f for f in run.found(domain) if f.check == "scale-out.rail-split" and f.status in (Status.FAIL, Status.INVALID)
-    ]
-    return _because(run.failures(domain, ("nic-down",)), "a rail is down") or _because(
-        rails, ("its rails are not healthy")
+    if reason := _because(run.failures(domain, ("nic-down",)), "a rail is down"):
+        return reason
+    rails = _findings_of(run, domain, HoldsBack.OTHER_PAIR_TESTS)
+    return _because(
+        [each for each in rails if each.status in (Status.FAIL, Status.INVALID)], "its rails are not healthy"
     )
+
+
+def _findings_of(run: Context, domain: Domain, holds_back: HoldsBack) -> list[Finding]:
+    checks = run.registry.checks
+    return [finding for finding in run.found(domain) if checks[finding.check].holds_back is holds_back]
 
 
 def _because(findings: list[Finding], reason: str) -> str | None:

@@ -16,7 +16,7 @@ from harness.sdk.check import CheckOutput
 from harness.sdk.comparing import baselines_of, notes_on
 from harness.sdk.context import Context
 from harness.sdk.limits import at_least, at_most, passed
-from harness.sdk.measuring import Measuring, Unmeasured
+from harness.sdk.measuring import Measuring, Unmeasured, Unread
 
 _CONFIRMATIONS = 3
 
@@ -28,7 +28,9 @@ class Each(StrEnum):
     RACK = "rack"
 
 
-Function = Callable[[Measuring, str], float | bool | Mapping[int, float]]
+Value = float | bool | Finding
+"""A check that judges a place itself gives a finding. Its place is filled in."""
+Function = Callable[[Measuring, str], Value | Mapping[int, Value]]
 _Values = dict[str, float | Finding]
 """By place: its number, or else the finding that stands for it."""
 
@@ -62,8 +64,14 @@ class Declared:
         return Rule(worse, Noise.MEASURED_LAUNCHES, EVERY_PEER, witnesses_can_fail=False)
 
     def _judge(self, run: Context, domains: Sequence[Domain]) -> CheckOutput:
-        within_bound = []
-        for where, value in self._measure(run, domains, "").items():
+        for domain in domains:
+            if run.check.lacks and (lacks := list(run.check.lacks(run, domain))):
+                yield from lacks[0].reported(run.plan, domain)
+                return
+        within_bound, gaps = [], list[Finding]()
+        values = self._measure(run, domains, "", gaps)
+        yield from gaps
+        for where, value in values.items():
             if isinstance(value, Finding):
                 yield value
                 continue
@@ -102,7 +110,7 @@ class Declared:
 
         @cache
         def fresh_rounds() -> list[_Values]:
-            return [self._measure(run, domains, f"-confirm-{number}") for number in range(1, _CONFIRMATIONS + 1)]
+            return [self._measure(run, domains, f"-confirm-{number}", []) for number in range(1, _CONFIRMATIONS + 1)]
 
         def measure_again(figure: Measurement) -> Fresh:
             if is_waiting:
@@ -137,10 +145,10 @@ class Declared:
                 earlier[figure.where] = Part(figure, is_judged=False, can_repeat=False)
         return list(earlier.values())
 
-    def _measure(self, run: Context, domains: Sequence[Domain], label: str) -> _Values:
+    def _measure(self, run: Context, domains: Sequence[Domain], label: str, gaps: list[Finding]) -> _Values:
         values: _Values = {}
         for domain in domains:
-            measuring = Measuring(run, domain, label)
+            measuring = Measuring(run, domain, label, gaps)
             with run.behind_gate(self.gate(run, domain) if self.gate and run.check.of_site else None):
                 for on in (domain.name,) if self.each is Each.RACK else domain.trays:
                     own = self._values_on(measuring, on)
@@ -161,16 +169,23 @@ class Declared:
             result = self.function(measuring, on)
         except Unmeasured as unmeasured:
             return {on: unmeasured.finding}
+        except Unread:
+            return {}
         run, plan = measuring.context, measuring.plan
         if self.each in (Each.TRAY, Each.RACK):
             return {on: self._value(run, on, result)}
         count = plan.criteria.hardware.gpus_per_tray if self.each is Each.GPU else len(plan.nics.nics)
         given = result if isinstance(result, Mapping) else {}
-        places = {index: f"{on}/{self.each}{index}" for index in range(count)}
+        indexes = list(range(count))
+        if self.each is Each.GPU and len(given) < count and _lacks_a_gpu(run, measuring.domain, on):
+            indexes = sorted(given)
+        places = {index: f"{on}/{self.each}{index}" for index in indexes}
         return {where: self._value(run, where, given.get(index)) for index, where in places.items()}
 
     def _value(self, run: Context, where: str, value: object) -> float | Finding:
         """A check with a limit must give a number, and one with none must give True or False."""
+        if isinstance(value, Finding):
+            return replace(value, where=where)
         if not (self.bound or self.peers):
             if isinstance(value, bool):
                 return passed(where) if value else Finding(Status.FAIL, where, f"this is not so: {run.check.about}")
@@ -196,3 +211,8 @@ class Declared:
         compare = at_most if self.lower_is_better else at_least
         # Its scale is unknown, so the value is not rounded: a waiver must not take 0.0004 for 0.0001.
         return replace(compare(figure.value, run.plan.limit(self.bound), figure.where, self.name), value=figure.value)
+
+
+def _lacks_a_gpu(run: Context, domain: Domain, tray: str) -> bool:
+    """Whether an earlier check has reported that. Each later one need not say that the GPU has no value."""
+    return any(each.cause == "gpu-missing" and host_of(each.where) == tray for each in run.found(domain))

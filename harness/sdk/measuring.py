@@ -10,6 +10,7 @@ from harness.model.step import JOB, Command, ExitReason, Record, StepKind
 from harness.sdk.check import Needs
 from harness.sdk.context import Context
 from harness.sdk.failures import fault_of
+from harness.sdk.readings import Probe, Readings, T, read
 from harness.sdk.summaries import Parsed
 from harness.sdk.tool import Tool
 from harness.tools.text import last_words
@@ -28,6 +29,10 @@ class Unmeasured(Exception):
         self.finding, self.exit_code = finding, exit_code
 
 
+class Unread(Exception):
+    """A tray gave no reading. `Measuring.gaps` says why."""
+
+
 _Results = dict[str, Unmeasured | tuple[Any]]
 """By host, or under JOB: the parsed output in a tuple, or why there is none."""
 
@@ -38,6 +43,9 @@ class Measuring:
     domain: Domain
     label: str = ""
     """Sets the steps of a confirmation apart from the first."""
+    gaps: list[Finding] = field(default_factory=list)
+    """What went wrong with the readings that it has given."""
+    _readings: dict[str, Readings[Any]] = field(default_factory=dict)
     _results: dict[str, _Results] = field(default_factory=dict)
 
     @property
@@ -50,6 +58,18 @@ class Measuring:
         check = self.context.check
         only_logs_in = check.needs is Needs.READING and not any(tool.in_container for tool in check.tools)
         return self.domain.trays if only_logs_in else self.context.held_in(self.domain)
+
+    def read_all(self, probe: Probe[T]) -> dict[str, T]:
+        """By tray: a reading that other checks share. Trays that gave none are reported for it."""
+        if probe.name not in self._readings:
+            self._readings[probe.name] = read(self.context, probe, self.domain)
+            self.gaps.extend(self._readings[probe.name].gaps)
+        return self._readings[probe.name].values
+
+    def read(self, probe: Probe[T], on: str) -> T:
+        if on not in self.read_all(probe):
+            raise Unread
+        return self.read_all(probe)[on]
 
     def run(self, tool: Tool, on: str) -> Any:
         """The tool's parsed output on a tray, or on the rack for an MPI job. One step serves all the rack's trays."""
@@ -92,11 +112,11 @@ class Measuring:
         return Command(tool.argv(site), tool.seconds, typical_s, env, tool.in_container)
 
     def _read(self, tool: Tool, record: Record) -> _Results:
-        def read() -> _Results:
+        def values() -> _Results:
             outputs = self.context.evidence.parsed(record, str, tool.with_stderr)
             return {host: self._value(tool, parsed, host) for host, parsed in outputs.items()}
 
-        return self.context.remember(("values", record.step.key), read)
+        return self.context.remember(("values", record.step.key), values)
 
     def _value(self, tool: Tool, parsed: Parsed[str], host: str) -> Unmeasured | tuple[Any]:
         program, end = tool.program(self.plan.site), parsed.exit

@@ -3,79 +3,67 @@
 The planner leaves them out, and the results list them as not tested.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 
 from harness.model.artifacts import Untested
-from harness.model.finding import phase_of
 from harness.model.plan import Plan
-from harness.model.skips import is_skipped, names_check
+from harness.model.skips import is_skipped
 from harness.networks import network_of
-from harness.sdk.check import Check
+from harness.sdk.check import Check, Requires
 from harness.sdk.lacks import Lack
 
-CABLING = ("links.rails", "links.uplinks", "links.unit-tier")
 _ON_THE_HOST = {
-    "the kernel logs, and so Xids and reboots": ("*.xids",),
-    "the hosts' software, clocks and drive health": (
-        "inventory.host-software",
-        "inventory.clock",
-        "inventory.drive-health",
-    ),
-    "the rails' bit error rates, optics and cables": ("links.physical", *CABLING),
+    "the kernel logs, and so Xids and reboots": {Requires.KERNEL_LOG},
+    "the hosts' software, clocks and drive health": {Requires.HOST_PROGRAMS},
+    "the rails' bit error rates, optics and cables": {Requires.PORT_COUNTERS, Requires.CABLE_VIEW},
 }
 
 
-def _declared(plan: Plan) -> Iterator[tuple[tuple[str, ...], Untested]]:
-    """What the site file says that the site does not have, with the patterns of the checks that need it."""
+def _declared(plan: Plan) -> dict[Requires, Untested]:
+    """What the site file says that the site does not have."""
+    lacking, network = {}, network_of(plan)
     if not plan.site.switch_access:
-        yield ("nvlink.switch-*",), Untested("the switch trays", "the site has no access to them")
+        lacking[Requires.SWITCH_LOGIN] = Untested("the switch trays", "the site has no access to them")
     if plan.kubernetes:
         reason = "it runs in the DRA driver's own pods; the tests across trays cannot pass without it"
-        yield ("inventory.imex",), Untested("IMEX's own account of its domain", reason)
-    network = network_of(plan)
+        lacking[Requires.IMEX_DAEMON] = Untested("IMEX's own account of its domain", reason)
     if plan.nics.guest or not network.shows_links:
-        reason = (
-            "a cloud's guest cannot read them" if network.shows_links else f"{network.name.upper()} has no view of them"
-        )
-        rates = "" if network.shows_links else "link rates, "
-        yield ("links.physical",), Untested(f"the rails' {rates}bit error rates and optics", reason)
-        yield CABLING, Untested("the rails' cables and leaves", reason)
+        what, reason = "bit error rates and optics", "a cloud's guest cannot read them"
+        if not network.shows_links:
+            what, reason = f"link rates, {what}", f"{network.name.upper()} has no view of them"
+        lacking[Requires.PORT_COUNTERS] = Untested(f"the rails' {what}", reason)
+        lacking[Requires.CABLE_VIEW] = Untested("the rails' cables and leaves", reason)
+    return lacking
 
 
-def _without_the_host(plan: Plan) -> Iterator[Lack]:
-    if plan.kubernetes and plan.kubernetes.host == "none":
-        for what, patterns in _ON_THE_HOST.items():
-            yield Lack(what, "a pod cannot read them", 'set kubernetes.host to "pod" or "ssh"', patterns, "no-host")
+def _without_the_host(plan: Plan) -> dict[str, set[Requires]]:
+    return _ON_THE_HOST if plan.kubernetes and plan.kubernetes.host == "none" else {}
 
 
-def _names(patterns: Iterable[str], check: str) -> bool:
-    return any(names_check(pattern, check) for pattern in patterns)
+def unavailable(plan: Plan) -> set[Requires]:
+    return set(_declared(plan)).union(*_without_the_host(plan).values())
 
 
-def _is_declared(plan: Plan, check: str) -> bool:
-    return any(_names(patterns, check) for patterns, _ in _declared(plan))
-
-
-def is_out_of_reach(plan: Plan, check: str) -> bool:
-    return _is_declared(plan, check) or any(_names(lack.skip, check) for lack in _without_the_host(plan))
-
-
-def untested(plan: Plan) -> list[Untested]:
+def untested(plan: Plan, checks: Iterable[Check]) -> list[Untested]:
     """What the site has declared that it lacks, as far as the run's phases would have covered it."""
-    return [gap for patterns, gap in _declared(plan) if any(phase_of(each) in plan.scope.phases for each in patterns)]
+    required = {each for check in checks if check.phase in plan.scope.phases for each in check.requires}
+    return [gap for lacking, gap in _declared(plan).items() if lacking in required]
 
 
 def undeclared(plan: Plan, checks: Iterable[Check]) -> Iterator[tuple[Check, Lack]]:
     """What keeps some of these checks out of reach though the site has not said so, with the first check of each."""
-    wanted = [
-        check
-        for check in checks
-        if plan.scope.profile in check.profiles
-        and not is_skipped(plan.site.skip, check.name)
-        and not _is_declared(plan, check.name)
-    ]
-    for lack in _without_the_host(plan):
-        if own := [check for check in wanted if _names(lack.skip, check.name)]:
-            patterns = tuple(each for each in lack.skip if any(names_check(each, check.name) for check in own))
-            yield own[0], replace(lack, skip=patterns)
+    declared = _declared(plan).keys()
+    wanted = [check for check in checks if plan.scope.profile in check.profiles and declared.isdisjoint(check.requires)]
+    wanted = [check for check in wanted if not is_skipped(plan.site.skip, check.name)]
+    for what, lacking in _without_the_host(plan).items():
+        if own := [check for check in wanted if lacking.intersection(check.requires)]:
+            fix = 'set kubernetes.host to "pod" or "ssh"'
+            yield own[0], Lack(what, "a pod cannot read them", fix, skip_keys(own), "no-host")
+
+
+def skip_keys(checks: Sequence[Check]) -> tuple[str, ...]:
+    """The keys under [skip] that leave these checks out. One check of several phases takes one key."""
+    endings = {check.name.partition(".")[2] for check in checks}
+    if len(checks) > 1 and len(endings) == 1:
+        return (f"*.{endings.pop()}",)
+    return tuple(check.name for check in checks)

@@ -1,7 +1,7 @@
 """The checks and causes that a run can use, gathered from their declarations."""
 
 import pkgutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -14,14 +14,25 @@ from harness.sdk.check import Check, Figure
 from harness.sdk.tool import Tool
 
 
+def _modules_of(module: ModuleType) -> Iterator[ModuleType]:
+    yield module
+    if hasattr(module, "__path__"):
+        for found in pkgutil.walk_packages(module.__path__, f"{module.__name__}."):
+            if not found.name.endswith(".__main__"):
+                yield import_module(found.name)
+
+
 def checks_in(module: ModuleType) -> Iterator[Check]:
     """Every check at the top level of a module, alone or in a list; of a package, in every module under it."""
-    below = pkgutil.walk_packages(module.__path__, f"{module.__name__}.") if hasattr(module, "__path__") else ()
-    for each in (module, *(import_module(found.name) for found in below if not found.name.endswith(".__main__"))):
+    for each in _modules_of(module):
         for value in vars(each).values():
-            yield from (
-                own for own in (value if isinstance(value, tuple | list) else (value,)) if isinstance(own, Check)
-            )
+            candidates = value if isinstance(value, tuple | list) else (value,)
+            yield from (candidate for candidate in candidates if isinstance(candidate, Check))
+
+
+def causes_in(package: ModuleType) -> dict[str, Cause]:
+    """The `CAUSES` tables of every module under a package."""
+    return {code: cause for each in _modules_of(package) for code, cause in getattr(each, "CAUSES", {}).items()}
 
 
 @dataclass(frozen=True)
@@ -29,31 +40,33 @@ class Registry:
     checks: Mapping[str, Check]
     """In the order in which they run."""
     causes: Mapping[str, Cause]
-    """Roots first: where one cause explains another, it is the earlier."""
+    """By rank."""
+    order: Sequence[str] = ()
+    """Within a stage of a phase, the checks that it names run first, in this order."""
 
-    def plus(self, checks: Iterable[Check], before_cause: str) -> "Registry":
-        """With these checks too. Their own causes rank just before the one named."""
-        merged, added = dict(self.checks), dict[str, Cause]()
+    def plus(self, checks: Iterable[Check]) -> "Registry":
+        """With these checks too, and the causes that they declare."""
+        merged, causes = dict(self.checks), dict(self.causes)
         for check in checks:
             if merged.setdefault(check.name, check) is not check:
                 raise InputError(f"checks: {check.name} is declared twice; give one of them another name")
-            if check.own_cause and (self.causes.get(check.cause) or added.get(check.cause)) not in (
-                None,
-                check.own_cause,
-            ):
+            if check.own_cause and causes.setdefault(check.cause, check.own_cause) != check.own_cause:
                 raise InputError(
                     f"checks: {check.name}: there is another cause called {check.cause}; give it its own code"
                 )
-            added |= {check.cause: check.own_cause} if check.own_cause else {}
-        causes: dict[str, Cause] = {}
-        for name, cause in self.causes.items():
-            causes |= (added if name == before_cause else {}) | {name: cause}
-        return Registry(dict(sorted(merged.items(), key=lambda item: item[1].position)), causes)
+        place = {name: index for index, name in enumerate(self.order)}
+        in_order = sorted(merged.values(), key=lambda check: (check.position, place.get(check.name, len(place))))
+        by_rank = dict(sorted(causes.items(), key=lambda item: item[1].rank))
+        return Registry({check.name: check for check in in_order}, by_rank, self.order)
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
         """The figures that are compared, by name."""
         return {figure.name: figure for check in self.checks.values() for figure in check.figures}
+
+    @property
+    def tools(self) -> list[Tool]:
+        return [tool for check in self.checks.values() for tool in check.tools]
 
     def named(self, pattern: str) -> list[Check]:
         """A site's [skip] names a check, a phase, or checks by a pattern."""

@@ -1,7 +1,7 @@
 """A program that checks run. Preflight, the site file's [tools] keys and the gates all follow from these."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from harness.model.finding import Phase
@@ -31,6 +31,8 @@ class Tool:
     """`parse` is given standard error too, after standard output."""
     step: str = ""
     """The name of its steps, where one program is run in two ways. By default it is the key."""
+    simulated_faults: Mapping[str, Callable[[str], str]] = field(default_factory=dict, hash=False)
+    """By the name that `simulator.faults` gives it: its output on a simulated tray that has that fault."""
 
     def step_in(self, phase: Phase) -> str:
         """Its step's name. The dot keeps it apart from the steps of the checks that name their own."""

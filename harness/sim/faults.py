@@ -1,6 +1,7 @@
 """Faults, written `KIND:TARGET[:AMOUNT][@HOURS]`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness.model.errors import InputError, suggest
@@ -77,21 +78,23 @@ class Fault:
     """How long after its rack's soak starts it begins."""
 
 
-def parse_fault(text: str, plan: Plan) -> Fault:
+def parse_fault(text: str, plan: Plan, of_tools: Iterable[str] = ()) -> Fault:
+    """`of_tools` are the kinds that checks' own tools declare. Each is a fault of a tray."""
+    kinds = KINDS | dict.fromkeys(of_tools, "tray")
     fault, at, hours = text.strip().partition("@")
     if at and not re.fullmatch(r"\d{1,6}(\.\d+)?", hours):
         raise InputError(f"fault {text!r}: after @ give the hours into the soak at which it begins, such as @9")
     kind, _, rest = fault.partition(":")
     target, _, written = rest.partition(":")
     kind = kind.lower()
-    if kind not in KINDS:
-        raise InputError(f"fault {text!r}: unknown kind; {suggest(kind, KINDS)}")
-    if _kind_of_place(target, plan) not in KINDS[kind].split(" or "):
+    if kind not in kinds:
+        raise InputError(f"fault {text!r}: unknown kind; {suggest(kind, kinds)}")
+    if _kind_of_place(target, plan) not in kinds[kind].split(" or "):
         rack = plan.site.racks[-1]
         tray, switch = rack.trays[0], (*rack.switch_trays, "one of the rack's `switches`")[0]
         examples = {"link": f"{tray}/gpu2/link11", "gpu": f"{tray}/gpu2", "nic": f"{tray}/nic1", "tray": tray}
-        example = (examples | {"rack": rack.name, "switch": switch, "unit": rack.unit})[KINDS[kind].split()[0]]
-        raise InputError(f"fault {text!r}: its target must be a {KINDS[kind]} of this site, such as {example}")
+        example = (examples | {"rack": rack.name, "switch": switch, "unit": rack.unit})[kinds[kind].split()[0]]
+        raise InputError(f"fault {text!r}: its target must be a {kinds[kind]} of this site, such as {example}")
     if kind in BMC_KINDS:
         own = next(rack for rack in plan.site.racks if target in (rack.name, *rack.trays))
         key = "power_shelves" if kind == "psu-dead" else "bmcs"

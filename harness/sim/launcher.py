@@ -1,15 +1,17 @@
 """A launcher that is only an event queue, on a virtual clock."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from harness.launch.commands import Commands
 from harness.launch.local import timed_out
 from harness.launch.redfish.walk import ROOT, Layout, Walk, as_text
 from harness.model.bmc import FAILED, NOT_FOUND, delay_in, subjects_in
+from harness.model.finding import SOAK_LOAD
 from harness.model.plan import Plan
 from harness.model.step import JOB, Exit, ExitReason, Outcome, Output, Record, Step, StepKind
+from harness.sdk.tool import Tool
 from harness.sim import bmc, system
 from harness.sim.programs import answer
 from harness.sim.traits import Trait
@@ -20,9 +22,9 @@ _GET_SECONDS = 0.05
 
 
 class SimulatedLauncher:
-    def __init__(self, plan: Plan, earlier: Iterable[Record] = ()) -> None:
+    def __init__(self, plan: Plan, earlier: Iterable[Record] = (), tools: Sequence[Tool] = ()) -> None:
         """`earlier` is what the run has already done, from which the counters and the clock go on."""
-        self.world, self._commands = World(plan), Commands(plan)
+        self.world, self._commands = World(plan, tools), Commands(plan)
         self._now = plan.scope.started
         self._queue: list[Outcome] = []
         self._soaked_s: dict[str, float] = defaultdict(float)
@@ -57,7 +59,7 @@ class SimulatedLauncher:
         self._soak_for(step, seconds, counted=True)
 
     def _soak_for(self, step: Step, seconds: float, counted: bool) -> None:
-        if step.via.is_load and step.purpose == "soak.load":
+        if step.via.is_load and step.purpose == SOAK_LOAD:
             domain = self.world.plan.domain_of[step.hosts[0]]
             self.world.reach_hour(domain, (self._soaked_s[domain.name] + seconds) / 3600)
             self._soaked_s[domain.name] += seconds * counted

@@ -4,13 +4,14 @@ import hashlib
 import json
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from statistics import NormalDist, fmean
 
 from harness.model.plan import Domain, Plan
 from harness.model.site import Simulator
+from harness.sdk.tool import Tool
 from harness.sim.faults import parse_fault
 from harness.sim.hardware import GPUS, MODELS, nic_layout
 from harness.sim.traits import Trait, parse_traits
@@ -49,11 +50,13 @@ class Reply:
 
 
 class World:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, tools: Sequence[Tool] = ()) -> None:
+        """`tools` are those that the checks declare. Some bring their own simulated output."""
         self.plan, self.site = plan, plan.site
         self.settings = plan.site.simulator or Simulator()
         self.model = MODELS[plan.site.generation]
-        faults = [parse_fault(text, plan) for text in self.settings.faults]
+        of_tools = [kind for tool in tools for kind in tool.simulated_faults]
+        faults = [parse_fault(text, plan, of_tools) for text in self.settings.faults]
         self.faults = {(fault.kind, fault.target): fault.amount for fault in faults if fault.hours is None}
         self._kinds = {fault.kind for fault in faults}
         self._to_come = [fault for fault in faults if fault.hours is not None]
@@ -63,11 +66,17 @@ class World:
             table.command: partial(_fixed, table.simulated_output) for table in plan.site.checks
         }
         """What other checks' programs print on a tray, by their command line."""
+        self.outputs |= {tool.argv(plan.site): partial(self._output_of, tool) for tool in tools if tool.simulate}
         self.job_trays: tuple[str, ...] = ()
         """Those of the run's job, once its prolog has run."""
         self.load_seconds: Counter[str] = Counter()
         self.sent_bytes: Counter[tuple[str, int]] = Counter()
         self._links: dict[str, list[list[float]]] = {}
+
+    def _output_of(self, tool: Tool, tray: str) -> str:
+        faulty = [output for kind, output in tool.simulated_faults.items() if self.fault(kind, tray)]
+        output = faulty[0] if faulty else tool.simulate
+        return output(tray) if output else ""
 
     def fault(self, kind: str, *targets: str) -> float:
         """The amount of the fault on any of the targets, or 0."""

@@ -35,10 +35,7 @@ class Access:
 
 
 def simulated_launcher(plan: Plan, earlier: Iterable[Record] = ()) -> SimulatedLauncher:
-    launcher = SimulatedLauncher(plan, earlier)
-    tools = (tool for check in registry_for(plan.site).checks.values() for tool in check.tools)
-    launcher.world.outputs |= {tool.argv(plan.site): tool.simulate for tool in tools if tool.simulate}
-    return launcher
+    return SimulatedLauncher(plan, earlier, registry_for(plan.site).tools)
 
 
 def cluster_launcher(

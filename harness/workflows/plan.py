@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import TypeVar
 
+from harness.engine.catalogue import registry_for
 from harness.engine.planner import Options as Options
 from harness.engine.planner import foresee as foresee
 from harness.engine.planner import make_plan
@@ -45,7 +46,7 @@ def plan_for(site: SiteFile, chosen: Options, not_before: datetime | None = None
     refuse_if_not_as_pinned(site, plan.scope.racks)
     if simulator:
         try:
-            World(plan)
+            World(plan, registry_for(plan.site).tools)
         except InputError as error:
             raise InputError(f"{site.path}: simulator: {error}") from error
     return plan

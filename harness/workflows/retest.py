@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from harness.engine.catalogue import catalogue_for
 from harness.engine.due_checks import requirements_of
 from harness.engine.judge import Contents, foresee_retest, judge
 from harness.engine.planner import rack_hours
@@ -89,7 +90,11 @@ def _plan(
     chosen, before = retest_plan.options_for(contents.plan, racks, partners), judge(contents)
     plan = plan_for(site, chosen, max(before.ended, history.last_ended() or before.ended))
     ledger = open_ledger(
-        site, history, events_of(before, contents.plan.site, requirements=requirements_in(contents.plan))
+        site,
+        history,
+        events_of(
+            before, contents.plan.site, catalogue_for(contents.plan.site), requirements=requirements_in(contents.plan)
+        ),
     )
     reader, folders = SiteReader(site.site, read_only=True), {run.run: run.folder for run in ledger.runs}
 

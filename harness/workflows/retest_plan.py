@@ -10,7 +10,7 @@ from harness.ledger.owed import Debt, debt_of, raised_conditions
 from harness.model.criteria import RepairKind
 from harness.model.errors import InputError, suggest
 from harness.model.failure import Source
-from harness.model.finding import Finding, Phase, SkipReason, host_of
+from harness.model.finding import SOAK_LOAD, Finding, Phase, SkipReason, host_of
 from harness.model.place import Place
 from harness.model.plan import Plan, Repaired
 from harness.model.profile import Profile
@@ -69,7 +69,7 @@ def _add_what_the_parent_lacks(debt: Debt, ledger: Ledger, plan: Plan, parent: P
     checks = registry_for(plan.site).checks
     for name in sorted(ledger.policy.load_checks.intersection(plan.scope.checks).difference(parent.scope.checks)):
         # A check that is new to rackcheck costs no second soak. One that the site has added is in the debt already.
-        if checks[name].phase is Phase.SOAK and "soak.load" in parent.scope.checks:
+        if checks[name].phase is Phase.SOAK and SOAK_LOAD in parent.scope.checks:
             continue
         for domain in plan.domains:
             debt.add(domain.name, checks[name].phase, f"the parent did not have {name}", plan.soak_hours)

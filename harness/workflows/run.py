@@ -11,7 +11,6 @@ from harness.ledger.unrepaired import awaiting_repair
 from harness.model.errors import InputError
 from harness.model.plan import Plan
 from harness.model.profile import Profile
-from harness.model.skips import essentials_among
 from harness.store.history import History
 from harness.store.run_folder import RunFolder
 from harness.store.settings import SiteFile
@@ -53,7 +52,7 @@ def warnings_for(plan: Plan) -> list[str]:
         said.append(
             f"{plan.scope.owed.pairs[0]} failed a test between racks, which it cannot clear alone; add --partner"
         )
-    if essentials_among(plan.site.skip):
+    if plan.skips_an_essential:
         said.append(
             "[skip] leaves out the GPUs, their links or the rack's collectives, so this run cannot accept a rack"
         )

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from harness.engine.judge import foresee_retest
 from harness.engine.planner import dry_run_of, timed_steps
 from harness.model.artifacts import Untested
-from harness.model.finding import Phase, phase_of
+from harness.model.finding import SOAK_LOAD, Phase, phase_of
 from harness.model.plan import Plan
 from harness.model.step import Step, StepKind
 from harness.tools import burn
-
-SOAK = "soak.load"
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,13 @@ class Timetable:
 
 def counts_as_soak(step: Step) -> bool:
     """The soak's hours are those of its collectives and burns."""
-    return step.purpose == SOAK and (step.via is StepKind.MPI or burn.is_burn(step.command.argv))
+    return step.purpose == SOAK_LOAD and (step.via is StepKind.MPI or burn.is_burn(step.command.argv))
 
 
 def timetable(plan: Plan, is_retest: bool = False) -> Timetable:
     dry_run = foresee_retest(plan) if is_retest else dry_run_of(plan)
     seconds: dict[str, dict[str, float]] = {domain.name: {} for domain in plan.domains}
-    reached, soaks = dict.fromkeys(seconds, 0.0), SOAK in plan.scope.checks
+    reached, soaks = dict.fromkeys(seconds, 0.0), SOAK_LOAD in plan.scope.checks
     cycle_s = counted_s = burn_s = 0.0
     for step, start in timed_steps(plan, dry_run):
         if soaks and phase_of(step.purpose) is Phase.SOAK:

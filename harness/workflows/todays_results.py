@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.engine import plugins
+from harness.engine.catalogue import catalogue_for
 from harness.engine.due_checks import requirements_of
 from harness.engine.judge import judge
 from harness.engine.judge_digest import judge_digest
@@ -38,7 +39,9 @@ def results_to_show(folder: RunFolder) -> tuple[Results, bool]:
 
 def events_in(folder: RunFolder, results: Results) -> RunEvents:
     plan = Plan(folder.site(), folder.criteria(), folder.scope())
-    return events_of(results, plan.site, seal.signers(folder.path), folder.path.name, requirements_in(plan))
+    return events_of(
+        results, plan.site, catalogue_for(plan.site), seal.signers(folder.path), folder.path.name, requirements_in(plan)
+    )
 
 
 def requirements_in(plan: Plan) -> Requirements:

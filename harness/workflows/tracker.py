@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from threading import Lock
 
 from harness.engine.judge import Contents
-from harness.model.finding import LEAK
+from harness.model.finding import LEAK, SOAK_LOAD
 from harness.model.plan import Domain
 from harness.model.progress import Fault, RackProgress, RunProgress, RunState, fault_key, is_fault
 from harness.model.step import Step
 from harness.workflows.observer import CheckResult
-from harness.workflows.timetable import SOAK, Timetable, counts_as_soak
+from harness.workflows.timetable import Timetable, counts_as_soak
 
 _FAULTS_LISTED = 200
 
@@ -81,8 +81,8 @@ class Tracker:
                 )
             ahead = {check for check in plan.scope.checks if settled.isdisjoint(((check, name), (check, None)))}
             due, left = times.soak_hours[name], sum(s for check, s in times.seconds[name].items() if check in ahead)
-            hours = left / 3600 + (max(due - soaked, 0) * times.soak_stretch if SOAK in ahead else 0)
-            idle = "waiting" if hours or (due and SOAK in ahead) else "done"
+            hours = left / 3600 + (max(due - soaked, 0) * times.soak_stretch if SOAK_LOAD in ahead else 0)
+            idle = "waiting" if hours or (due and SOAK_LOAD in ahead) else "done"
             return RackProgress(
                 name, doing.get(name, idle), round(hours, 3), counts[name], round(min(soaked, due), 2), due
             )

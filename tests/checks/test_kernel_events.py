@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.checks.causes import CAUSES
+from harness.engine.catalogue import BUILT_IN
 from harness.engine.judge import judge
 from harness.sim.sites import simulated_site
 from harness.tools import kernel_log
@@ -45,7 +45,7 @@ def brief(findings):
 
 
 def test_every_fault_is_a_cause():
-    assert set(Fault) <= CAUSES.keys()
+    assert set(Fault) <= BUILT_IN.causes.keys()
 
 
 @pytest.mark.parametrize(("line", "inside", "cause", "before", "during"), LINES)

@@ -88,7 +88,12 @@ def test_a_retest_takes_every_launch():
 def test_a_rack_that_has_ever_failed_takes_every_launch():
     failing = plan_for(simulated_site(3, faults=["nic-slow:r03-t07/nic1"]), (*ALWAYS, RAIL_SPLIT))
     results = judge(collect(failing))
-    ledger = Ledger([events_of(results, failing.site)], failing.site, failing.criteria, catalogue_for(failing.site))
+    ledger = Ledger(
+        [events_of(results, failing.site, catalogue_for(failing.site))],
+        failing.site,
+        failing.criteria,
+        catalogue_for(failing.site),
+    )
     plan = replace(plan_of(3), earlier=Earlier(failures=tuple(ledger.failures("r03"))))
     assert planned(plan) == {"r01+r02": 3, "r01+r03": 5}
 

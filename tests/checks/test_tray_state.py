@@ -9,7 +9,6 @@ import pytest
 
 from harness.engine.catalogue import CHECKS
 from harness.engine.judge import judge
-from harness.model.finding import Phase
 from harness.model.profile import Profile
 from harness.sim import host as simulated
 from harness.sim import nics
@@ -24,7 +23,7 @@ TRAY, GPU = "r01-t02", "r01-t02/gpu0"
 NEW = [
     name
     for name, check in CHECKS.items()
-    if check.phase is Phase.INVENTORY and check.function.__module__.endswith(("gpu_settings", "host", "devices"))
+    if name == "inventory.clock" or check.function.__module__.endswith(("gpu_settings", ".host", "devices"))
 ]
 CAPTURES = Path(__file__).parents[3] / "shared/corpus/smi-query"
 

@@ -38,7 +38,9 @@ def site(size, checks, *faults, day=0, simulator=None, **keys):
 def retest(parent, plan, *repairs, later=(), edit=None):
     before, store = judge(parent), MemoryStore()
     chain = [parent.parent] if parent.parent else []
-    runs = [events_of(results, plan.site) for results in (before, *map(judge, (*chain, *later)))]
+    runs = [
+        events_of(results, plan.site, catalogue_for(plan.site)) for results in (before, *map(judge, (*chain, *later)))
+    ]
     ledger = Ledger(runs, plan.site, plan.criteria, catalogue_for(plan.site))
     plan, _ = retest_from(ledger, plan, parent.plan, before, repairs)
     contents = Contents(plan, Evidence(store, [], [Visit(1, plan.scope.started)]), parent)

@@ -41,7 +41,7 @@ class StoredRun:
 
     @property
     def events(self):
-        return events_of(self.results, self.site, self.signers, self.folder)
+        return events_of(self.results, self.site, catalogue_for(self.site), self.signers, self.folder)
 
 
 def past(size, *faults, day=0, checks=CHECKS, **keys):

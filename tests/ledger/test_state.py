@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.ledger.book import Catalogue, Ledger
-from harness.ledger.events import Fault, Observed, PartsSeen, RackInRun, RunEvents
+from harness.ledger.book import Ledger
+from harness.ledger.events import Catalogue, Fault, Observed, PartsSeen, RackInRun, RunEvents
 from harness.ledger.standing import rack_standing
 from harness.ledger.state import Level
 from harness.model.artifacts import Asset

@@ -4,13 +4,15 @@ import re
 
 import pytest
 
+from harness.engine import catalogue
 from harness.engine.catalogue import BUILT_IN
 from harness.model.errors import InputError
+from harness.model.profile import Profile
 from harness.model.site_check import SiteCheck
 from harness.sdk.site_checks import check_of
 from rackcheck import AtLeast, Cause, Each, Tool, check
 from rackcheck.testing import Case, Recorded, assert_case, findings_of
-from tests.support.simulation import small_plan
+from tests.support.simulation import small_plan, small_run
 
 FLOOR, CEILING, PEERS = {"at_least": 10}, {"at_most": 10}, {"within_percent_of_peers": 5}
 RACK = {"name": "scale-up.job", "on": "rack"}
@@ -125,7 +127,7 @@ WHOLE = {"cause": "gpu-slow", "each": Each.GPU, "limit": AtLeast(1)}
 )
 def test_an_incomplete_check_is_refused_when_the_plan_is_made(monkeypatch, name, keys, said):
     declared = check(name, **WHOLE | keys)(lambda measuring, tray: {})
-    monkeypatch.setattr("harness.engine.planner.registry_for", lambda site: BUILT_IN.plus([declared], "tool-missing"))
+    monkeypatch.setattr("harness.engine.planner.registry_for", lambda site: BUILT_IN.plus([declared]))
     with pytest.raises(InputError, match=said):
         small_plan(1)
 
@@ -134,3 +136,13 @@ def test_a_check_runs_only_the_tools_that_it_declares():
     declared = check("inventory.own", cause="not-measured")(lambda measuring, tray: measuring.run(Tool("a"), tray))
     with pytest.raises(ValueError, match="not among its `tools`"):
         findings_of(declared, Case("", {"*": ""}))
+
+
+def test_a_tools_simulated_fault_shows_on_its_tray(monkeypatch):
+    tool = Tool("own", parse=float, simulate=lambda tray: "7", simulated_faults={"own-low": lambda tray: "1"})
+    declared = check("inventory.own", cause="not-measured", tools=[tool], limit=AtLeast(5))(
+        lambda m, on: m.run(tool, on)
+    )
+    monkeypatch.setattr(catalogue, "BUILT_IN", catalogue.BUILT_IN.plus([declared]))
+    results = small_run(1, f"own-low:{T2}", checks=["inventory.own"], profile=Profile.BRINGUP)
+    assert [(item.part, item.status) for item in results.diagnoses] == [(T2, "fail")]

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from shlex import quote
 
+from harness.engine.catalogue import BUILT_IN
 from harness.sim import host, nics
 from harness.sim.programs import PROGRAMS, answer
 from harness.sim.world import Call, World
@@ -50,7 +51,7 @@ class StandIns(socketserver.ThreadingTCPServer):
 
     def become(self, plan, intercept=None):
         """Stands in for this plan's simulated site. `intercept(call)` may give the shell text to run instead."""
-        self.world, self.intercept, self.calls = World(plan), intercept or (lambda call: None), []
+        self.world, self.intercept, self.calls = World(plan, BUILT_IN.tools), intercept or (lambda call: None), []
         self.with_mpi = True
         self.ranks, self.replies = defaultdict(dict), {}
         for tray in (tray for rack in plan.site.racks for tray in rack.trays):

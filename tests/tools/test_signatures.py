@@ -4,7 +4,7 @@ from threading import Event
 
 import pytest
 
-from harness.checks.causes import CAUSES
+from harness.engine.catalogue import BUILT_IN
 from harness.launch.commands import Commands
 from harness.launch.slurm import Slurm
 from harness.model.step import JOB, Command, Exit, ExitReason, Output, Step, StepKind
@@ -65,7 +65,7 @@ def test_the_tools_own_line_is_quoted_whole(line, cause, host):
 
 
 def test_every_signature_has_a_cause():
-    assert {signature.cause for signature in signatures.SIGNATURES} <= CAUSES.keys()
+    assert {signature.cause for signature in signatures.SIGNATURES} <= BUILT_IN.causes.keys()
 
 
 def test_a_line_with_no_host_takes_the_first_tray_that_slurm_saw_fail():

@@ -41,7 +41,7 @@ def _quoted(events: Sequence[Event]) -> str:
     return said + f" (and {len(events) - _SHOWN} earlier)" * (len(events) > _SHOWN)
 
 
-@domain_check("preflight.bmc-power", "unreachable", optional=True, order=60)
+@domain_check("preflight.bmc-power", "unreachable", optional=True)
 def down_trays(run: Context, domain: Domain) -> CheckOutput:
     """For a tray whose host does not answer, its BMC gives the power state and the last events."""
     down = {host_of(each.where) for each in run.found(domain) if each.cause == "unreachable"}

@@ -60,7 +60,6 @@ def _judge_parts(host: str, bmc: Bmc) -> Iterator[Finding]:
     "bmc-health",
     passes="trays and switch trays have no part that reports a fault",
     optional=True,
-    order=60,
 )
 def health(run: Context, domain: Domain) -> CheckOutput:
     """No chassis, processor, controller or firmware image reports a fault. A tray's own health does not sum them up."""
@@ -104,7 +103,6 @@ def _is_measured(bmc: Bmc, sensor: Sensor) -> bool:
     "bmc-sensor",
     passes="trays and switch trays have every sensor within its thresholds",
     optional=True,
-    order=60,
 )
 def sensors(run: Context, domain: Domain) -> CheckOutput:
     """Every temperature, voltage, current and fan speed is within the thresholds that its own sensor gives."""

@@ -86,7 +86,6 @@ def _assets(role: Role, host: str, bmc: Bmc) -> Iterator[Asset]:
     "wrong-bmc",
     passes="BMCs belong to the trays that the site file says",
     optional=True,
-    order=60,
 )
 def identity(run: Context, domain: Domain) -> CheckOutput:
     """Each BMC shows the serial, or the slot, that its own tray's host shows. No two are of the same tray."""
@@ -118,7 +117,6 @@ def identity(run: Context, domain: Domain) -> CheckOutput:
     passes="trays have a slot of their own, and agree on the cartridges' serials",
     optional=True,
     limits={"bmc.cartridges": None},
-    order=60,
 )
 def cartridges(run: Context, domain: Domain) -> CheckOutput:
     """Each tray reads one slot number from its cable cartridges, no slot is taken twice, and the serials agree."""

@@ -66,7 +66,8 @@ def judge_detectors(run: Context, host: str, bmc: Bmc) -> Iterator[Finding]:
     passes="trays and switch trays have every leak detector dry",
     optional=True,
     limits=dict.fromkeys(_DETECTORS_DUE.values()),
-    order=11,
+    never_skipped=True,
+    watches_leaks=True,
 )
 def bmc_leak(run: Context) -> CheckOutput:
     """Every leak detector that the BMCs should have is there and dry, and no partner's is wet.

@@ -76,7 +76,6 @@ def judge_shelf(run: Context, shelf: str, bmc: Bmc) -> Iterator[Finding]:
     passes="power shelves have all their supplies working",
     optional=True,
     limits=dict.fromkeys((_COUNT, _SHARE, _LEAST_LOAD)),
-    order=60,
 )
 def power_shelves(run: Context, domain: Domain) -> CheckOutput:
     """Each power shelf has all its supplies, each is healthy, and they share the load."""

@@ -13,7 +13,7 @@ from harness.model.finding import Finding, Phase, Status, is_within
 from harness.model.place import Place
 from harness.model.plan import Domain
 from harness.model.waiver import worst_covered
-from harness.sdk.check import ACCEPTANCE, EVERY, WITH_SLURM, Check, CheckOutput, Needs, Stage, domain_check
+from harness.sdk.check import ACCEPTANCE, EVERY, WITH_SLURM, Check, CheckOutput, Needs, Requires, Stage, domain_check
 from harness.sdk.context import Context
 from harness.sdk.readings import Probe, read
 
@@ -236,6 +236,7 @@ def _xid_check(phase: Phase) -> Check:
         stage=Stage.WATCH,
         first_readings=lambda run, domain: [read(run, probe, domain) for probe in (KERNEL_LOG, IDENTITY)],
         about=f"No tray logged a fatal Xid or hardware error, or rebooted, during the {phase} load.",
+        requires=[Requires.KERNEL_LOG],
     )(judge)
 
 

@@ -44,7 +44,6 @@ def _check(phase: Phase, status: Status, about: str) -> Check:
         optional=True,
         limits={_LIMIT: None},
         stage=Stage.COMPARE,
-        order=56,
         about=about,
     )
     def check(run: Context) -> CheckOutput:

@@ -164,6 +164,7 @@ def _rack_check(phase: Phase) -> Check:
         optional=True,
         stage=Stage.COMPARE,
         about=f"No rack's {phase} figure is below comparable racks', confirmed by fresh measurements.",
+        compares=True,
     )
     def check(run: Context) -> CheckOutput:
         return compare_racks(run, phase, run.figures(phase))

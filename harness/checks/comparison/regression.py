@@ -88,7 +88,6 @@ def _check(phase: Phase) -> Check:
         profiles=NIGHTLY,
         optional=True,
         stage=Stage.COMPARE,
-        order=60,
         about=(
             f"No {phase} figure is below its fixed baseline or its recent nightly runs, confirmed by fresh "
             "measurements."

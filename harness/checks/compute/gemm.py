@@ -38,7 +38,7 @@ BF16 = _figure("bf16", "its sustained BF16 rate", "compute.sustained-peers")
 FP8 = _figure("fp8", "its sustained FP8 rate", "compute.sustained-peers")
 
 
-def _check(figure: GpuRate, about: str, order: int) -> Check:
+def _check(figure: GpuRate, about: str) -> Check:
     @domain_check(
         figure.name,
         SLOW_MATH,
@@ -47,7 +47,6 @@ def _check(figure: GpuRate, about: str, order: int) -> Check:
         profiles=probe.PROFILES,
         gate=gates.tray_load,
         limits={figure.name: None, figure.peers_limit: None},
-        order=order,
         lacks=probe.lacks_pytorch,
         figures=[figure.of_the_rack],
         about=about,
@@ -68,7 +67,7 @@ def _check(figure: GpuRate, about: str, order: int) -> Check:
 
 
 CHECKS = (
-    _check(BURST, "Each GPU's BF16 GEMM rate over 50 ms is level with the rack's other GPUs. It needs PyTorch.", 40),
-    _check(BF16, "The same, sustained while hot. Clocks, power and temperature are noted.", 41),
-    _check(FP8, "The same, sustained in FP8.", 42),
+    _check(BURST, "Each GPU's BF16 GEMM rate over 50 ms is level with the rack's other GPUs. It needs PyTorch."),
+    _check(BF16, "The same, sustained while hot. Clocks, power and temperature are noted."),
+    _check(FP8, "The same, sustained in FP8."),
 )

@@ -74,7 +74,6 @@ BANDWIDTH = GpuRate("compute.memory-bandwidth", "its local copy rate", "GB/s", "
     gate=gates.tray_load,
     tools=[NVBANDWIDTH],
     limits={BANDWIDTH.name: None, BANDWIDTH.peers_limit: None},
-    order=30,
     lacks=_old_nvbandwidth,
     figures=[BANDWIDTH.of_the_rack],
 )

@@ -16,6 +16,7 @@ from harness.sdk.context import Context
     optional=True,
     limits={RACK_LIMIT: None},
     stage=Stage.COMPARE,
+    compares=True,
 )
 def rack_peers(run: Context) -> CheckOutput:
     """No rack's median GPU is slower than other racks', or than its own baselines, confirmed by fresh measurements."""

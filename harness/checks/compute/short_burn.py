@@ -21,7 +21,6 @@ _SECONDS = 300
     profiles=frozenset({Profile.BRINGUP}),
     gate=gates.tray_load,
     tools=[BURN],
-    order=70,
 )
 def short_burn(run: Context, domain: Domain) -> CheckOutput:
     """Five minutes of the soak's burn on all trays at once, with no slowdown for heat or the power brake."""

@@ -33,7 +33,7 @@ def _is_ruled_out(run: Context, retest: RetestScope, change: Change) -> bool:
     return not parts.has_rebooted(retest.parent_boots, boots)
 
 
-@site_check("inventory.changes", "not-measured", optional=True, stage=Stage.AFTER_READINGS)
+@site_check("inventory.changes", "not-measured", optional=True, stage=Stage.AFTER_READINGS, never_skipped=True)
 def changes(run: Context) -> CheckOutput:
     """A changed serial or firmware voids what a retest would carry. A part that failed in another slot warns."""
     assets = [item for item in run.artifacts if isinstance(item, Asset)]

@@ -11,7 +11,7 @@ from harness.model.artifacts import Untested
 from harness.model.finding import Finding, Status
 from harness.model.plan import Domain
 from harness.sdk.cause import Cause
-from harness.sdk.check import CheckOutput, domain_check
+from harness.sdk.check import CheckOutput, Requires, domain_check
 from harness.sdk.context import Context
 from harness.sdk.lacks import Lack
 from harness.sdk.limits import at_most, passed
@@ -129,7 +129,14 @@ def _lack(log: Section[nvme.Health | None]) -> tuple[str, str] | None:
     return None
 
 
-@domain_check(_DRIVE_HEALTH, BAD_DRIVE, passes="drives report good health", optional=True, lacks=_unreadable_drives)
+@domain_check(
+    _DRIVE_HEALTH,
+    BAD_DRIVE,
+    passes="drives report good health",
+    optional=True,
+    lacks=_unreadable_drives,
+    requires=[Requires.HOST_PROGRAMS],
+)
 def drive_health(run: Context, domain: Domain) -> CheckOutput:
     """No NVMe drive has a critical warning, media errors or much wear. It needs nvme-cli and root."""
     logs, trays = read(run, _SMART_LOGS, domain), read(run, HOST, domain)

@@ -1,17 +1,20 @@
 """The GPUs are the ones that were bought, healthy, and joined into the domain that the site says."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from harness.checks.common.probes import GPU_QUERY
 from harness.model.artifacts import Asset
+from harness.model.criteria import Limit
 from harness.model.finding import Finding, Status
 from harness.model.plan import Domain
 from harness.sdk.check import CheckOutput, domain_check, site_check
 from harness.sdk.context import Context
+from harness.sdk.declared import check
 from harness.sdk.gauges import gauges
+from harness.sdk.judging import Each
 from harness.sdk.limits import at_most, commonest, passed
+from harness.sdk.measuring import Measuring
 from harness.sdk.readings import read
 from harness.tools.gpu_query import Gpu, GpuQuery
 
@@ -63,8 +66,12 @@ def identities(run: Context, domain: Domain) -> dict[str, set[str | None]]:
     return run.remember(("identities", domain.name), reported)
 
 
-def _present(run: Context, domain: Domain) -> Iterator[tuple[str, Gpu]]:
-    return ((where, gpu) for where, gpu in gpus_of(run, domain).items() if not gpu.lost)
+def _gpus_on(measuring: Measuring, tray: str) -> dict[int, Gpu]:
+    """The tray's GPUs by index, less any that is lost."""
+    measuring.read(GPU_QUERY, tray)
+    gpus = gpus_of(measuring.context, measuring.domain)
+    places = {index: f"{tray}/gpu{index}" for index in range(measuring.plan.criteria.hardware.gpus_per_tray)}
+    return {index: gpus[where] for index, where in places.items() if where in gpus and not gpus[where].lost}
 
 
 @domain_check("inventory.rack-size", "short-rack")
@@ -88,7 +95,7 @@ def rack_size(run: Context, domain: Domain) -> CheckOutput:
         )
 
 
-@domain_check("inventory.gpus", "gpu-missing", passes="GPUs are present, of the right kind and memory")
+@domain_check("inventory.gpus", "gpu-missing", passes="GPUs are present, of the right kind and memory", essential=True)
 def gpus(run: Context, domain: Domain) -> CheckOutput:
     """Every GPU is there, of the generation's kind, with its memory."""
     hardware = run.plan.criteria.hardware
@@ -122,54 +129,56 @@ def gpus(run: Context, domain: Domain) -> CheckOutput:
             yield Finding(Status.PASS, where, "", gpu.memory_mib, memory_mib, "MiB")
 
 
-@domain_check("inventory.fabric", "fabric-unready", passes="GPUs report the fabric Completed, Success and healthy")
-def fabric(run: Context, domain: Domain) -> CheckOutput:
+@check(
+    "inventory.fabric",
+    cause="fabric-unready",
+    each=Each.GPU,
+    passes="GPUs report the fabric Completed, Success and healthy",
+)
+def fabric(measuring: Measuring, tray: str) -> dict[int, Finding]:
     """Each GPU has joined the NVLink fabric, and reports nothing unhealthy."""
-    yield from read(run, GPU_QUERY, domain).gaps
-    for where, gpu in _present(run, domain):
-        faults = ", ".join(gpu.fabric_faults)
-        if faults.startswith(("state", "status")):
-            yield Finding(Status.FAIL, where, f"fabric {faults}", metric=faults)
-        elif faults:
-            yield Finding(Status.FAIL, where, f"fabric health: {faults}", cause="fabric-degraded", metric=faults)
-        elif gpu.domain is None:
-            yield Finding(Status.FAIL, where, "it has no ClusterUUID, so it is in no multi-node NVLink domain")
-        else:
-            yield passed(where)
+    return {index: _fabric_of(gpu, tray) for index, gpu in _gpus_on(measuring, tray).items()}
 
 
-@domain_check("inventory.memory-errors", "ecc", passes="GPUs have ECC on, no uncorrectable error and no repair pending")
-def memory_errors(run: Context, domain: Domain) -> CheckOutput:
+def _fabric_of(gpu: Gpu, tray: str) -> Finding:
+    faults = ", ".join(gpu.fabric_faults)
+    if faults.startswith(("state", "status")):
+        return Finding(Status.FAIL, tray, f"fabric {faults}", metric=faults)
+    if faults:
+        return Finding(Status.FAIL, tray, f"fabric health: {faults}", cause="fabric-degraded", metric=faults)
+    if gpu.domain is None:
+        return Finding(Status.FAIL, tray, "it has no ClusterUUID, so it is in no multi-node NVLink domain")
+    return passed(tray)
+
+
+@check(
+    "inventory.memory-errors",
+    cause="ecc",
+    each=Each.GPU,
+    passes="GPUs have ECC on, no uncorrectable error and no repair pending",
+)
+def memory_errors(measuring: Measuring, tray: str) -> dict[int, Finding]:
     """No uncorrectable ECC error since boot, and no remap pending or failed. Errors in a GPU's past warn."""
-    yield from read(run, GPU_QUERY, domain).gaps
-    for where, gpu in _present(run, domain):
-        if gpu.needs_repair:
-            yield Finding(
-                Status.FAIL,
-                where,
-                f"nvidia-smi reports {', '.join(gpu.needs_repair)}",
-                metric=" ".join(gpu.needs_repair),
-            )
-        elif gpu.recovery_action not in ("", "None"):
-            yield Finding(
-                Status.FAIL,
-                where,
-                f"the driver asks for a recovery action: {gpu.recovery_action}",
-                metric=gpu.recovery_action,
-            )
-        elif gpu.ecc_enabled is False:
-            yield Finding(Status.FAIL, where, "ECC is off", cause="ecc-off")
-        elif gpu.uncorrectable_since_boot is None or gpu.rows_remapped is None:
-            yield Finding(Status.ERROR, where, "the ECC or row remap counts cannot be read", cause="not-measured")
-        else:
-            limit = run.plan.limit("inventory.ecc")
-            finding = at_most(gpu.uncorrectable_since_boot, limit, where, "the uncorrectable count since boot")
-            if finding.status is Status.PASS and (gpu.uncorrectable_ever or gpu.rows_remapped):
-                past = (
-                    f"{gpu.uncorrectable_ever or 0} uncorrectable errors and {gpu.rows_remapped} rows remapped for them"
-                )
-                finding = replace(finding, status=Status.WARN, message=f"before this boot: {past}")
-            yield finding
+    limit = measuring.plan.limit("inventory.ecc")
+    return {index: _memory_of(gpu, tray, limit) for index, gpu in _gpus_on(measuring, tray).items()}
+
+
+def _memory_of(gpu: Gpu, tray: str, limit: Limit) -> Finding:
+    if gpu.needs_repair:
+        message = f"nvidia-smi reports {', '.join(gpu.needs_repair)}"
+        return Finding(Status.FAIL, tray, message, metric=" ".join(gpu.needs_repair))
+    if gpu.recovery_action not in ("", "None"):
+        message = f"the driver asks for a recovery action: {gpu.recovery_action}"
+        return Finding(Status.FAIL, tray, message, metric=gpu.recovery_action)
+    if gpu.ecc_enabled is False:
+        return Finding(Status.FAIL, tray, "ECC is off", cause="ecc-off")
+    if gpu.uncorrectable_since_boot is None or gpu.rows_remapped is None:
+        return Finding(Status.ERROR, tray, "the ECC or row remap counts cannot be read", cause="not-measured")
+    finding = at_most(gpu.uncorrectable_since_boot, limit, tray, "the uncorrectable count since boot")
+    if finding.status is Status.PASS and (gpu.uncorrectable_ever or gpu.rows_remapped):
+        past = f"{gpu.uncorrectable_ever or 0} uncorrectable errors and {gpu.rows_remapped} rows remapped for them"
+        return replace(finding, status=Status.WARN, message=f"before this boot: {past}")
+    return finding
 
 
 @site_check("inventory.domain", "wrong-domain", passes="trays are in the rack's NVLink domain, which no other shares")

@@ -9,10 +9,12 @@ from harness.model.finding import Finding, Status
 from harness.model.plan import Domain
 from harness.model.wording import amount
 from harness.sdk.cause import Cause
-from harness.sdk.check import CheckOutput, domain_check
+from harness.sdk.check import CheckOutput, Requires, domain_check
 from harness.sdk.context import Context
+from harness.sdk.declared import check
 from harness.sdk.lacks import Lack
 from harness.sdk.limits import at_least, at_most, passed
+from harness.sdk.measuring import Measuring
 from harness.sdk.readings import Probe, read
 from harness.tools import chrony, host
 
@@ -52,7 +54,12 @@ def resources(run: Context, domain: Domain) -> CheckOutput:
                 yield at_least(value, run.plan.limit(floor), tray, what) if floor else passed(tray)
 
 
-@domain_check("inventory.host-software", "version-skew", passes="trays run the same kernel and OS")
+@domain_check(
+    "inventory.host-software",
+    "version-skew",
+    passes="trays run the same kernel and OS",
+    requires=[Requires.HOST_PROGRAMS],
+)
 def software(run: Context, domain: Domain) -> CheckOutput:
     """Every tray runs the same kernel and the same release of its operating system."""
     trays = read(run, HOST, domain)
@@ -69,20 +76,15 @@ def _no_chrony(run: Context, domain: Domain) -> list[Lack]:
     return [Lack("the trays' clocks", reason, fix, ("inventory.clock",), "no-chrony")]
 
 
-@domain_check("inventory.clock", CLOCK_OFF, passes="trays keep time", lacks=_no_chrony)
-def clock(run: Context, domain: Domain) -> CheckOutput:
+@check(
+    "inventory.clock", cause=CLOCK_OFF, passes="trays keep time", lacks=_no_chrony, requires=[Requires.HOST_PROGRAMS]
+)
+def clock(measuring: Measuring, tray: str) -> Finding:
     """Each tray's clock follows its time source, so that the trays' logs can be read side by side."""
-    trays = read(run, _CLOCK, domain)
-    yield from trays.gaps
-    clocks = {tray: next(iter(own.sections.values())) for tray, own in trays.values.items()}
-    if lacks := _no_chrony(run, domain):
-        yield from lacks[0].reported(run.plan, domain)
-        return
-    for tray, own in clocks.items():
-        if own.value is None:
-            yield Finding(Status.WARN, tray, f"chronyc reads the other trays' clocks, but here: {own.last_words}")
-        elif not own.value.synchronised:
-            yield Finding(Status.WARN, tray, "its clock follows no time source")
-        else:
-            finding = at_most(abs(own.value.offset_s), run.plan.limit("inventory.clock-offset"), tray, "its offset")
-            yield replace(finding, metric="offset")
+    printed = next(iter(measuring.read(_CLOCK, tray).sections.values()))
+    if printed.value is None:
+        return Finding(Status.WARN, tray, f"chronyc reads the other trays' clocks, but here: {printed.last_words}")
+    if not printed.value.synchronised:
+        return Finding(Status.WARN, tray, "its clock follows no time source")
+    finding = at_most(abs(printed.value.offset_s), measuring.plan.limit("inventory.clock-offset"), tray, "its offset")
+    return replace(finding, metric="offset")

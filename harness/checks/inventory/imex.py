@@ -12,7 +12,7 @@ from harness.model import hosts
 from harness.model.artifacts import Untested
 from harness.model.finding import Finding, Status
 from harness.model.plan import Domain
-from harness.sdk.check import CheckOutput, domain_check
+from harness.sdk.check import CheckOutput, Requires, domain_check
 from harness.sdk.context import Context
 from harness.sdk.limits import commonest, passed
 from harness.sdk.readings import Readings, read
@@ -39,7 +39,12 @@ def _lists_the_domain(run: Context, domain: Domain, members: frozenset[str]) -> 
     return len(members) >= len(domain.trays) and known <= set(_trays_by_address(run, domain, members).values())
 
 
-@domain_check("inventory.imex", "imex", passes="trays are in one IMEX domain, all ready and connected")
+@domain_check(
+    "inventory.imex",
+    "imex",
+    passes="trays are in one IMEX domain, all ready and connected",
+    requires=[Requires.IMEX_DAEMON],
+)
 def imex(run: Context, domain: Domain) -> CheckOutput:
     """IMEX lists every tray of the domain, each is ready, and every connection between them is up."""
     views = read(run, IMEX, domain)

@@ -11,7 +11,7 @@ from harness.model import hosts
 from harness.model.artifacts import Untested
 from harness.model.finding import Finding, Status, host_of
 from harness.model.plan import Domain
-from harness.sdk.check import CheckOutput, domain_check
+from harness.sdk.check import CheckOutput, Requires, domain_check
 from harness.sdk.context import Context
 from harness.sdk.limits import passed
 from harness.sdk.readings import read
@@ -140,7 +140,12 @@ def logged_between(before: KernelLog, after: KernelLog) -> KernelLog:
     return KernelLog(tuple(added(before.xids, after.xids)), errors=tuple(added(before.errors, after.errors)))
 
 
-@domain_check("inventory.xids", "xid", passes="trays have no Xid or other hardware error in their kernel logs")
+@domain_check(
+    "inventory.xids",
+    "xid",
+    passes="trays have no Xid or other hardware error in their kernel logs",
+    requires=[Requires.KERNEL_LOG],
+)
 def since_boot(run: Context, domain: Domain) -> CheckOutput:
     """Earlier Xids and hardware errors warn, but bad host memory or a dead drive fails. Imported, fatal ones fail."""
     logs = read_logs(run, domain)

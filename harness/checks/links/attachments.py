@@ -12,9 +12,10 @@ from harness.model.plan import Domain
 from harness.model.site import FABRIC
 from harness.networks import network_of
 from harness.networks.interface import Attachment
+from harness.sdk.check import Requires
 from harness.sdk.context import Context
 from harness.sdk.lacks import Lack
-from harness.sdk.out_of_reach import CABLING
+from harness.sdk.out_of_reach import skip_keys
 from harness.sdk.readings import Probe, read
 from harness.tools import ibnetdiscover
 from harness.tools.ibnetdiscover import Topology
@@ -55,7 +56,8 @@ def _from_topology(run: Context) -> Cabling:
         fix = ibnetdiscover.add_device_command(active[0][1].device)
         reason = "no tray has a subnet management device for ibnetdiscover"
         what = "which leaf each rail is cabled to"
-        return Cabling(lack=Lack(what, reason, f"run on {active[0][0]}: {fix}", CABLING, "no-subnet-device"))
+        keys = skip_keys([check for check in run.registry.checks.values() if Requires.CABLE_VIEW in check.requires])
+        return Cabling(lack=Lack(what, reason, f"run on {active[0][0]}: {fix}", keys, "no-subnet-device"))
     tray, device = usable[0] if usable else (run.plan.domains[0].trays[0], "")
     probe = Probe(
         "ibnetdiscover", lambda plan: ibnetdiscover.argv(plan.site, device), ibnetdiscover.parse, slow=5, on_host=True

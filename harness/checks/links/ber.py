@@ -8,7 +8,7 @@ from harness.model.artifacts import Gauges, Transceiver
 from harness.model.finding import Basis, Finding, Status
 from harness.model.plan import Domain
 from harness.model.step import Exit, ExitReason
-from harness.sdk.check import CheckOutput, domain_check
+from harness.sdk.check import CheckOutput, Requires, domain_check
 from harness.sdk.context import Context
 from harness.sdk.failures import cause_of
 from harness.sdk.gauges import gauges
@@ -111,7 +111,12 @@ def port_gauges(run: Context, ports: Ports) -> Iterator[Gauges]:
         yield from gauges(f"links.{direction.lower()}-power", "dBm", lanes)
 
 
-@domain_check("links.physical", "nic-optics", passes="ports have their bit error rates within limits")
+@domain_check(
+    "links.physical",
+    "nic-optics",
+    passes="ports have their bit error rates within limits",
+    requires=[Requires.PORT_COUNTERS],
+)
 def physical(run: Context, domain: Domain) -> CheckOutput:
     """Speed and width, effective and symbol BER, and optical power within the module's own range."""
     ports, gaps = ports_of(run, domain)

@@ -168,6 +168,7 @@ def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
     gate=_gate,
     tools=[IB_WRITE_BW],
     figures=[Figure(NAME, _measure_again, tray_cause="nic-slow")],
+    clears=["regression.links"],
 )
 def bandwidth(run: Context, domain: Domain) -> CheckOutput:
     """Each NIC writes from GPU memory to the same rail of the next tray. A slow flow is tried with other partners."""

@@ -22,7 +22,7 @@ def rails(run: Context, nics: Nics) -> Iterator[tuple[int, str, Port | None]]:
         yield from ((number, pci, nics.ports.get(pci)) for pci in run.plan.nics.functions(nic))
 
 
-@domain_check("links.state", "nic-down", passes="GPUs have their rails up at the full rate", order=40)
+@domain_check("links.state", "nic-down", passes="GPUs have their rails up at the full rate")
 def state(run: Context, domain: Domain) -> CheckOutput:
     """Every rail of the NIC profile is up at its line rate. Front-end NICs and plane devices are not rails."""
     readings = read(run, NICS, domain)
@@ -62,7 +62,7 @@ def state(run: Context, domain: Domain) -> CheckOutput:
             yield rated if network_of(run.plan).shows_links else Finding(Status.PASS, tray, "")
 
 
-@domain_check("links.firmware", "version-skew", passes="NICs have the same firmware", order=40)
+@domain_check("links.firmware", "version-skew", passes="NICs have the same firmware")
 def firmware(run: Context, domain: Domain) -> CheckOutput:
     """NIC firmware is equal across the domain, and equal to the baseline if there is one."""
     readings = read(run, NICS, domain)
@@ -84,7 +84,7 @@ def firmware(run: Context, domain: Domain) -> CheckOutput:
     )
 
 
-@domain_check("links.error-counters", "nic-ber", passes="trays show no NIC error or link-down", order=40)
+@domain_check("links.error-counters", "nic-ber", passes="trays show no NIC error or link-down")
 def error_counters(run: Context, domain: Domain) -> CheckOutput:
     """No NIC error or link-down counter is above zero before the load. Old counts warn."""
     return counters.before_load(run, domain, counters.NIC)

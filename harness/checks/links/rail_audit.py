@@ -10,12 +10,18 @@ from harness.model.artifacts import Cable, FarEnd
 from harness.model.finding import Finding, Status, host_of
 from harness.model.plan import PlannedCable
 from harness.networks.interface import Attachment
-from harness.sdk.check import CheckOutput, site_check
+from harness.sdk.check import CheckOutput, Requires, site_check
 from harness.sdk.context import Context
 from harness.sdk.limits import commonest, passed
 
 
-@site_check("links.rails", "rail-crossed", passes="rails are on the expected leaf", lacks=lacks_cabling)
+@site_check(
+    "links.rails",
+    "rail-crossed",
+    passes="rails are on the expected leaf",
+    lacks=lacks_cabling,
+    requires=[Requires.CABLE_VIEW],
+)
 def audit(run: Context) -> CheckOutput:
     """With a cabling plan, every cable is as planned. Without one, each tray follows its rack's pattern."""
     found = cabling(run)

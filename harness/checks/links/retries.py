@@ -52,7 +52,6 @@ def _retries_check(phase: Phase) -> Check:
         profiles=WITH_SLURM,
         optional=True,
         stage=Stage.WATCH,
-        order=60,
         first_readings=lambda run, domain: network_of(run.plan).retry_limits and read(run, NICS, domain),
         about=(
             f"On RoCE and EFA, the NICs seldom had to send again, from the run's start to the end of the {phase} load."

@@ -6,12 +6,12 @@ from harness.checks.links.attachments import cabling
 from harness.model.artifacts import Untested
 from harness.model.finding import Finding, Status
 from harness.model.site import FABRIC
-from harness.sdk.check import CheckOutput, site_check
+from harness.sdk.check import CheckOutput, Requires, site_check
 from harness.sdk.context import Context
 from harness.tools.ibnetdiscover import Topology
 
 
-@site_check("links.uplinks", "uplinks", optional=True)
+@site_check("links.uplinks", "uplinks", optional=True, requires=[Requires.CABLE_VIEW])
 def uplinks(run: Context) -> CheckOutput:
     """Every leaf has as many uplinks as the best. Only ibnetdiscover shows them."""
     found = cabling(run)
@@ -32,7 +32,7 @@ def uplinks(run: Context) -> CheckOutput:
         yield Finding(Status.PASS, FABRIC, f"{len(counts)} leaves have {most} uplinks each", most, most, "uplinks")
 
 
-@site_check("links.unit-tier", "unit-tier", optional=True)
+@site_check("links.unit-tier", "unit-tier", optional=True, requires=[Requires.CABLE_VIEW])
 def unit_tier(run: Context) -> CheckOutput:
     """On each rail, a unit's racks reach each other without crossing a switch above `fabric.unit_tier`."""
     allowed, found = run.plan.site.fabric.unit_tier, cabling(run)

@@ -31,7 +31,7 @@ def gpu_gbyte_s(run: Context, domain: Domain) -> float:
     return hardware.links_per_gpu * max(hardware.link_gbyte_s, reported)
 
 
-@domain_check("nvlink.link-state", "nvlink-down", passes="GPUs have every link up at rate")
+@domain_check("nvlink.link-state", "nvlink-down", passes="GPUs have every link up at rate", essential=True)
 def link_state(run: Context, domain: Domain) -> CheckOutput:
     """Every link that the generation has is up, at the floor or above, and as fast as the rest."""
     hardware = run.plan.criteria.hardware

@@ -10,7 +10,7 @@ from harness.model.artifacts import Asset, Untested
 from harness.model.finding import LEAK, Finding, Status
 from harness.model.plan import Domain
 from harness.model.step import StepKind
-from harness.sdk.check import CheckOutput, domain_check
+from harness.sdk.check import CheckOutput, Requires, domain_check
 from harness.sdk.context import Context
 from harness.sdk.limits import passed
 from harness.sdk.readings import Probe, Readings, read
@@ -45,7 +45,12 @@ def _leaders(run: Context, domain: Domain) -> tuple[str, ...]:
     return tuple(tray for tray, cluster in clusters.items() if cluster.value[0] == "enabled")
 
 
-@domain_check("nvlink.switch-health", "switch-health", passes="switch trays answer and report no issue")
+@domain_check(
+    "nvlink.switch-health",
+    "switch-health",
+    passes="switch trays answer and report no issue",
+    requires=[Requires.SWITCH_LOGIN],
+)
 def health(run: Context, domain: Domain) -> CheckOutput:
     """Every switch tray answers, and reports no issue and no leak."""
     readings = show(run, domain, "system health", nvos.parse_health)
@@ -61,7 +66,7 @@ def health(run: Context, domain: Domain) -> CheckOutput:
             yield passed(tray)
 
 
-@domain_check("nvlink.switch-leader", "fabric-manager")
+@domain_check("nvlink.switch-leader", "fabric-manager", requires=[Requires.SWITCH_LOGIN])
 def leader(run: Context, domain: Domain) -> CheckOutput:
     """One switch tray runs the fabric manager, and its control plane is configured."""
     clusters = show(run, domain, "cluster", nvos.parse_cluster)
@@ -83,7 +88,7 @@ def leader(run: Context, domain: Domain) -> CheckOutput:
         )
 
 
-@domain_check("nvlink.switch-partition", "switch-partition")
+@domain_check("nvlink.switch-partition", "switch-partition", requires=[Requires.SWITCH_LOGIN])
 def partition(run: Context, domain: Domain) -> CheckOutput:
     """One healthy partition holds every GPU."""
     leaders = _leaders(run, domain)[:1]
@@ -108,7 +113,12 @@ def partition(run: Context, domain: Domain) -> CheckOutput:
         )
 
 
-@domain_check("nvlink.switch-ports", "switch-port", passes="switch trays have every access port up at rate")
+@domain_check(
+    "nvlink.switch-ports",
+    "switch-port",
+    passes="switch trays have every access port up at rate",
+    requires=[Requires.SWITCH_LOGIN],
+)
 def ports(run: Context, domain: Domain) -> CheckOutput:
     """Each switch tray has its share of the domain's links as access ports, all up at rate."""
     readings = show(run, domain, "interface", nvos.parse_ports)
@@ -135,7 +145,12 @@ def _judge_ports(run: Context, domain: Domain, tray: str, ports: dict[str, nvos.
             yield Finding(Status.FAIL, f"{tray}/{name}", f"it runs at {port.gbit_s:g}G", port.gbit_s, floor, "Gb/s")
 
 
-@domain_check("nvlink.switch-firmware", "version-skew", passes="switch trays have the same firmware")
+@domain_check(
+    "nvlink.switch-firmware",
+    "version-skew",
+    passes="switch trays have the same firmware",
+    requires=[Requires.SWITCH_LOGIN],
+)
 def firmware(run: Context, domain: Domain) -> CheckOutput:
     """Each component's firmware is equal across the switch trays, and equal to the baseline if there is one."""
     readings = show(run, domain, "platform firmware", nvos.parse_firmware)

@@ -62,7 +62,9 @@ def _free(run: Context) -> set[str]:
     return {tray for tray, own in listed.items() if own.state is TrayState.FREE}
 
 
-@site_check("preflight.nodes", "slurm-node", passes="trays are usable in the scheduler", profiles=WITH_SLURM, order=20)
+@site_check(
+    "preflight.nodes", "slurm-node", passes="trays are usable in the scheduler", profiles=WITH_SLURM, never_skipped=True
+)
 def nodes(run: Context) -> CheckOutput:
     """Every tray is known to the scheduler and free, or in the allocation that the user holds."""
     scheduler, listing, free = scheduler_of(run.plan.site), _listing(run), _free(run)
@@ -115,7 +117,7 @@ def _time_limits(run: Context) -> dict[str, float]:
     }
 
 
-@site_check("preflight.time-limit", "time-limit", profiles=WITH_SLURM, optional=True, order=20)
+@site_check("preflight.time-limit", "time-limit", profiles=WITH_SLURM, optional=True)
 def time_limit(run: Context) -> CheckOutput:
     """The partition's time limit and the reservation's end leave room for the soak."""
     hours = max(run.soak_hours(domain) for domain in run.plan.domains)
@@ -187,7 +189,14 @@ def _requests(run: Context, free: set[str]) -> Iterator[tuple[str, tuple[str, ..
             yield f"allocate-{domain.name}", tuple(tray for tray in domain.trays if tray in free), False, wait_s
 
 
-@site_check("preflight.allocation", "slurm", passes="trays are allocated", profiles=WITH_SLURM, optional=True, order=20)
+@site_check(
+    "preflight.allocation",
+    "slurm",
+    passes="trays are allocated",
+    profiles=WITH_SLURM,
+    optional=True,
+    never_skipped=True,
+)
 def allocation(run: Context) -> CheckOutput:
     """The scheduler grants the usable trays as one allocation, in which every test is a step."""
     misses, requests = run.misses, list(_requests(run, _free(run)))
@@ -203,7 +212,8 @@ def allocation(run: Context) -> CheckOutput:
     profiles=WITH_SLURM,
     optional=True,
     stage=Stage.AFTER_READINGS,
-    order=90,
+    never_skipped=True,
+    of_every_visit=True,
 )
 def late_allocation(run: Context) -> CheckOutput:
     """A retest takes a rack that it meant only to read, if a part in it has changed."""
@@ -249,7 +259,7 @@ def _allocate(run: Context, requests: list[tuple[str, tuple[str, ...], bool, flo
             yield from _for_every_domain(run, [gap])
 
 
-@site_check("preflight.coverage", "overdue", profiles=NIGHTLY, optional=True, order=20)
+@site_check("preflight.coverage", "overdue", profiles=NIGHTLY, optional=True)
 def coverage(run: Context) -> CheckOutput:
     """A rack that is not loaded tonight is listed with its age, and is a finding once it is overdue."""
     for domain in run.plan.domains:

@@ -8,9 +8,7 @@ from harness.sdk.check import ACCEPTANCE, Check, CheckOutput, Needs, Stage, doma
 from harness.sdk.context import Context
 
 
-@domain_check(
-    "preflight.lacks", "tool-missing", profiles=ACCEPTANCE, optional=True, stage=Stage.AFTER_READINGS, order=60
-)
+@domain_check("preflight.lacks", "tool-missing", profiles=ACCEPTANCE, optional=True, stage=Stage.AFTER_READINGS)
 def lacks(run: Context, domain: Domain) -> CheckOutput:
     """The site has every program, right and access that the run's checks need, or names those checks under [skip].
 
@@ -19,7 +17,7 @@ def lacks(run: Context, domain: Domain) -> CheckOutput:
     to_come = _to_come(run, domain)
     found = [lack for _, lack in out_of_reach.undeclared(run.plan, to_come)]
     for check in to_come:
-        if check.lacks and not out_of_reach.is_out_of_reach(run.plan, check.name):
+        if check.lacks and out_of_reach.unavailable(run.plan).isdisjoint(check.requires):
             found += check.lacks(run, domain)
     for lack in dict.fromkeys(found):
         yield Finding(Status.WARN, domain.name, lack.in_words, cause=lack.cause)

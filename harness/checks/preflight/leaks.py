@@ -11,7 +11,9 @@ from harness.sdk.limits import passed
 from harness.sdk.readings import Readings
 
 
-@site_check("preflight.leak", LEAK, passes="switch trays report no leak", optional=True, order=10)
+@site_check(
+    "preflight.leak", LEAK, passes="switch trays report no leak", optional=True, never_skipped=True, watches_leaks=True
+)
 def leak(run: Context) -> CheckOutput:
     """No switch tray reports a leak, a partner's included, and every leak sensor that the site lists can be read.
 

@@ -1,6 +1,5 @@
 """The trays answer, and the programs that the run will need are there."""
 
-from collections import Counter
 from functools import partial
 
 from harness.checks.common.probes import IDENTITY
@@ -10,7 +9,9 @@ from harness.model.finding import Finding, Status
 from harness.model.plan import Domain, Plan
 from harness.sdk.check import CheckOutput, domain_check
 from harness.sdk.context import Context
+from harness.sdk.declared import check
 from harness.sdk.limits import passed
+from harness.sdk.measuring import Measuring
 from harness.sdk.readings import Probe, read
 from harness.tools import system
 
@@ -26,18 +27,15 @@ def _find_argv(programs: tuple[str, ...], plan: Plan) -> tuple[str, ...]:
     return system.find_argv(programs)
 
 
-@domain_check("preflight.reach", "unreachable", passes="trays answer")
-def reach(run: Context, domain: Domain) -> CheckOutput:
+@check("preflight.reach", cause="unreachable", passes="trays answer")
+def reach(measuring: Measuring, tray: str) -> Finding:
     """Every tray answers, over SSH or through srun, under a host name of its own."""
-    identities = read(run, IDENTITY, domain)
-    yield from identities.gaps
-    names = Counter(hosts.short(identity.hostname) for identity in identities.values.values())
-    for tray, identity in identities.values.items():
-        if names[hosts.short(identity.hostname)] > 1:
-            message = f"several trays call themselves {identity.hostname}; the test programs pick GPUs by host name"
-            yield Finding(Status.ERROR, tray, message, cause="host-names")
-        else:
-            yield passed(tray)
+    name = measuring.read(IDENTITY, tray).hostname
+    names = [hosts.short(identity.hostname) for identity in measuring.read_all(IDENTITY).values()]
+    if names.count(hosts.short(name)) > 1:
+        message = f"several trays call themselves {name}; the test programs pick GPUs by host name"
+        return Finding(Status.ERROR, tray, message, cause="host-names")
+    return passed(tray)
 
 
 @domain_check("preflight.tools", "tool-missing", passes="programs were found, counted on each tray")

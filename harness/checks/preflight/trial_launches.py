@@ -16,7 +16,7 @@ from harness.checks.scale_out.rack_pairs import RAIL_SPLIT
 from harness.checks.scale_up import nvbandwidth as copies
 from harness.checks.soak.burn import diagnostic_faults
 from harness.model import hosts
-from harness.model.finding import DataPath, Finding, Status, host_of
+from harness.model.finding import SOAK_LOAD, DataPath, Finding, Status, host_of
 from harness.model.plan import Domain
 from harness.model.step import JOB, Command, ExitReason, Record, StepKind
 from harness.schedulers import scheduler_of
@@ -218,7 +218,7 @@ def brief_burn(run: Context, domain: Domain) -> CheckOutput:
     """The soak's burn runs for a few seconds."""
     site = run.plan.site
     program = BURN.program(site)
-    if "soak.load" not in run.plan.scope.checks or not (trays := trial_trays(run, domain, program, "burn-trial")):
+    if SOAK_LOAD not in run.plan.scope.checks or not (trays := trial_trays(run, domain, program, "burn-trial")):
         return
     # A site's own burn cannot be told to be brief, so it is stopped. To be still running then is to have started well.
     limit_s = 2 * burn.TRIAL_SECONDS if site.tools.burn else 4 * run.plan.criteria.method.reading_seconds

@@ -17,7 +17,7 @@ from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Phase, Status, host_of
 from harness.model.plan import Domain
 from harness.sdk import gates
-from harness.sdk.check import ACCEPTANCE, WITH_SLURM, CheckOutput, Figure, Needs, site_check
+from harness.sdk.check import ACCEPTANCE, WITH_SLURM, CheckOutput, Figure, HoldsBack, Needs, site_check
 from harness.sdk.comparing import domains_in
 from harness.sdk.context import Context
 from harness.sdk.limits import bandwidth_limit
@@ -302,8 +302,9 @@ def measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
     needs=Needs.DOMAIN,
     profiles=WITH_SLURM,
     tools=[ALL_REDUCE_PERF],
-    order=40,
     figures=[Figure("scale-out.rail-split", measure_again)],
+    clears=["regression.scale-out"],
+    holds_back=HoldsBack.OTHER_PAIR_TESTS,
 )
 def rail_split(run: Context) -> CheckOutput:
     """Each GPU with its twin in another rack, over its own NIC, with NVLink off. The slowest group counts."""
@@ -317,7 +318,6 @@ def rail_split(run: Context) -> CheckOutput:
     profiles=ACCEPTANCE,
     optional=True,
     tools=[ALL_REDUCE_PERF],
-    order=40,
     figures=[Figure("scale-out.all-reduce", measure_again)],
 )
 def all_reduce(run: Context) -> CheckOutput:
@@ -332,7 +332,6 @@ def all_reduce(run: Context) -> CheckOutput:
     profiles=WITH_SLURM,
     optional=True,
     tools=[ALLTOALL_PERF],
-    order=40,
     figures=[Figure("scale-out.alltoall", measure_again)],
 )
 def alltoall(run: Context) -> CheckOutput:
@@ -347,7 +346,6 @@ def alltoall(run: Context) -> CheckOutput:
     profiles=ACCEPTANCE,
     optional=True,
     limits={"scale-out.mixed-all-gather": None},
-    order=45,
     figures=[Figure("scale-out.all-gather", measure_again)],
 )
 def all_gather(run: Context) -> CheckOutput:

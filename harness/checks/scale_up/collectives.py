@@ -17,7 +17,7 @@ from harness.model.criteria import Limit
 from harness.model.finding import DataPath, Finding, Status
 from harness.model.plan import Domain
 from harness.sdk import gates
-from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, Needs, Traits, domain_check
+from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, HoldsBack, Needs, Traits, domain_check
 from harness.sdk.context import Context
 from harness.sdk.limits import bandwidth_limit
 from harness.tools.nccl import Collective
@@ -69,12 +69,14 @@ def _explain_gap(run: Context, figure: Measurement, finding: Finding) -> Iterato
 
 def _collective_check(name: str) -> Check:
     test = ALL_TESTS[name]
-    traits = (
-        Traits(profiles=WITH_SLURM, order=40)
-        if name in TESTS
-        else Traits(profiles=ACCEPTANCE, limits={name: None}, order=45, lacks=partial(not_installed, test.collective))
-    )
-    traits |= Traits(needs=Needs.DOMAIN, gate=gates.scale_up, tools=[gating_tool(test.collective)])
+    traits = Traits(needs=Needs.DOMAIN, gate=gates.scale_up, tools=[gating_tool(test.collective)])
+    if name in TESTS:
+        # An error in a copy test is a side matter. A collective that was never measured is not.
+        traits |= Traits(profiles=WITH_SLURM, essential=True, holds_back=HoldsBack.LATER_PHASES_UNLESS_PASSED)
+    else:
+        traits |= Traits(profiles=ACCEPTANCE, limits={name: None}, lacks=partial(not_installed, test.collective))
+    if test.collective is Collective.ALL_REDUCE:
+        traits["clears"] = ["regression.scale-up"]
     traits["figures"] = [Figure(name, _measure_again, Rule(one_can_lead=True), explain=_explain_gap)]
     about = f"{test.collective} on every GPU of the domain, proven to stay on NVLink."
 

@@ -104,7 +104,6 @@ def _sweep_again(run: Context, figure: Measurement, count: int) -> Fresh:
     gate=gates.scale_up,
     optional=True,
     limits={_IN_PLACE: None},
-    order=41,
     figures=[Figure(name, _sweep_again, _RULE, limit, _FRESH_SWEEPS) for name, limit in LIMITS.items()],
 )
 def curve(run: Context, domain: Domain) -> CheckOutput:
@@ -133,7 +132,7 @@ def curve(run: Context, domain: Domain) -> CheckOutput:
     optional=True,
     limits=dict.fromkeys(LIMITS.values()),
     stage=Stage.COMPARE,
-    order=55,
+    compares=True,
 )
 def curve_peers(run: Context) -> CheckOutput:
     """No rack's all_reduce is slower than other racks', or than its past, at small or middle sizes or in place."""

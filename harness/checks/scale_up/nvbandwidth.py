@@ -21,7 +21,7 @@ from harness.model.plan import Domain
 from harness.model.step import JOB, Command, ExitReason, Record, StepKind
 from harness.model.wording import amount
 from harness.sdk import gates
-from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, Needs, domain_check
+from harness.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, HoldsBack, Needs, domain_check
 from harness.sdk.context import Context
 from harness.sdk.failures import cause_of, fault_of, finding_of
 from harness.sdk.gauges import gauges
@@ -260,7 +260,7 @@ def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
     return Fresh(tuple(each.typical for each in launches))
 
 
-def _pair_check(name: str, about: str) -> Check:
+def _pair_check(name: str, about: str, clears: tuple[str, ...] = ()) -> Check:
     @domain_check(
         name,
         "rack-slow",
@@ -268,10 +268,11 @@ def _pair_check(name: str, about: str) -> Check:
         profiles=ACCEPTANCE,
         gate=gates.scale_up,
         tools=[NVBANDWIDTH],
-        order=30,
         # A matrix of every pair takes minutes.
         figures=[Figure(name, _measure_again, Rule(one_can_lead=True), fresh_launches=2)],
         about=about,
+        clears=clears,
+        holds_back=HoldsBack.LATER_PHASES_IF_FAILED,
     )
     def check(run: Context, domain: Domain) -> CheckOutput:
         copies = measure(run, domain, name, "1")
@@ -299,7 +300,9 @@ def repeat(run: Context, domain: Domain, name: str, label: str, count: int) -> l
     )
 
 
-one_way = _pair_check("scale-up.pair-one-way", "Copies between every pair of GPUs, naming a slow row or column.")
+one_way = _pair_check(
+    "scale-up.pair-one-way", "Copies between every pair of GPUs, naming a slow row or column.", ("scale-up.tray-pairs",)
+)
 both_ways = _pair_check("scale-up.pair-both-ways", "The same in both directions at once.")
 
 
@@ -310,8 +313,8 @@ both_ways = _pair_check("scale-up.pair-both-ways", "The same in both directions 
     profiles=WITH_SLURM,
     gate=gates.scale_up,
     tools=[NVBANDWIDTH],
-    order=30,
     figures=[Figure("scale-up.bisect", _measure_again, Rule(one_can_lead=True))],
+    holds_back=HoldsBack.LATER_PHASES_IF_FAILED,
 )
 def bisect(run: Context, domain: Domain) -> CheckOutput:
     """Every GPU writes to one in the other half of the domain, all at once."""

@@ -14,7 +14,7 @@ from harness.checks.soak.record import Slowdown, Soak, Stalls
 from harness.model import hosts
 from harness.model.artifacts import SoakPoint
 from harness.model.criteria import Limit
-from harness.model.finding import Finding, Phase, Status, host_of
+from harness.model.finding import SOAK_LOAD, Finding, Phase, Status, host_of
 from harness.model.plan import Domain
 from harness.model.waiver import worst_covered
 from harness.sdk.context import NOT_RUN, Context
@@ -22,7 +22,7 @@ from harness.sdk.limits import at_most
 from harness.sdk.readings import read
 from harness.tools import nccl
 
-LOAD, STALLS, THERMAL = "soak.load", "soak.stalls", "soak.thermal"
+STALLS, THERMAL = "soak.stalls", "soak.thermal"
 
 
 def soaked(run: Context, domain: Domain) -> Soak:
@@ -111,7 +111,7 @@ def _memory_test(run: Context, domain: Domain, soak: Soak) -> Soak:
         return soak
     step_id = f"{domain.name}/soak-memory"
     _hold_if_rebooted(run, domain, step_id)
-    return soak.with_faults(run, burn.memory_test(run, domain, step_id), LOAD, ends=True)
+    return soak.with_faults(run, burn.memory_test(run, domain, step_id), SOAK_LOAD, ends=True)
 
 
 def _collective(run: Context, domain: Domain, soak: Soak) -> Soak:
@@ -130,7 +130,7 @@ def _collective(run: Context, domain: Domain, soak: Soak) -> Soak:
     finding = judge(series, domain.name, _floor(run, domain, name))
     if proven is None or finding.status is Status.FAIL:
         faults = [replace(finding, cause="stall")] if has_stalled else explain(run, domain, series, finding)
-        return soak.with_faults(run, faults, LOAD, ends=True)
+        return soak.with_faults(run, faults, SOAK_LOAD, ends=True)
     seconds, points = soak.seconds + proven.timing.loaded_s, soak.points
     if test.collective is nccl.Collective.ALL_REDUCE:
         points += (SoakPoint(round(seconds / 3600, 3), busbw_gbyte_s=round(measured.busbw, 1)),)
@@ -161,8 +161,8 @@ def _burn(run: Context, domain: Domain, soak: Soak) -> Soak:
     if _has_readings(run, domain, soak.cycles):
         watched, faults = watch.under_power(run, domain, soak.watched, soak.cycles, seconds / 2)
         soak = replace(soak, watched=watched).with_faults(run, faults)
-    soak = soak.with_faults(run, burned.faults, LOAD, ends=True)
-    soak = soak.with_faults(run, burned.doubts, LOAD)
+    soak = soak.with_faults(run, burned.faults, SOAK_LOAD, ends=True)
+    soak = soak.with_faults(run, burned.doubts, SOAK_LOAD)
     soak = soak.with_faults(run, burned.underpowered, burn.POWER, ends=True)
     loaded_s, hottest_c = soak.seconds + burned.loaded_s, _highest(soak.hottest_c, burned.hottest_c)
     slowdowns, is_ended, points = dict(soak.slowdowns), soak.is_ended, soak.points
@@ -204,6 +204,6 @@ def _nics(run: Context, domain: Domain, soak: Soak) -> Soak:
     misses, faults = run.misses, nics.load(run, domain, soak.cycles)
     soak = _after_step(run, soak, step_id)
     cut_short = [each for each in faults if each.cause == "interrupted" or each.status is Status.SKIPPED]
-    soak = soak.with_faults(run, cut_short, LOAD, ends=True)
+    soak = soak.with_faults(run, cut_short, SOAK_LOAD, ends=True)
     soak = soak.with_faults(run, (each for each in faults if each not in cut_short), nics.CHECK)
     return replace(soak, nic_loads=soak.nic_loads + 1) if run.misses == misses else soak

@@ -8,14 +8,14 @@ from harness.checks.common.programs import ALL_REDUCE_PERF, BURN, IB_WRITE_BW
 from harness.checks.inventory.gpu_state import gpus_of
 from harness.checks.scale_up.collectives import TESTS
 from harness.checks.soak import burn, nics, watch
-from harness.checks.soak.cycles import LOAD, STALLS, THERMAL, soaked, throttled
+from harness.checks.soak.cycles import STALLS, THERMAL, soaked, throttled
 from harness.checks.soak.record import Soak
 from harness.checks.soak.release import gate
 from harness.compare import statistics
 from harness.model import hosts
 from harness.model.artifacts import SoakTrace, Untested
 from harness.model.criteria import Limit
-from harness.model.finding import Basis, Finding, Phase, Status
+from harness.model.finding import SOAK_LOAD, Basis, Finding, Phase, Status
 from harness.model.plan import Domain
 from harness.sdk.check import ACCEPTANCE, CheckOutput, Needs, domain_check
 from harness.sdk.context import NOT_RUN, Context
@@ -24,11 +24,11 @@ from harness.sdk.gauges import gauges
 from harness.sdk.limits import at_least, at_most
 
 
-@domain_check(LOAD, "burn", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, tools=[ALL_REDUCE_PERF, BURN], order=20)
+@domain_check(SOAK_LOAD, "burn", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, tools=[ALL_REDUCE_PERF, BURN])
 def load(run: Context, domain: Domain) -> CheckOutput:
     """The domain runs checked collectives and the burn in turn, without a fault, for the hours due."""
     soak = soaked(run, domain)
-    faults = [each for each in soak.found_by(LOAD) if each.status is not Status.SKIPPED or run.gate_reason]
+    faults = [each for each in soak.found_by(SOAK_LOAD) if each.status is not Status.SKIPPED or run.gate_reason]
     yield from faults
     yield from (Alert(each) for each in soak.alerts() if not soak.is_ended)
     yield Watched(domain.name, tuple(soak.watched.readings), soak.hours)
@@ -110,7 +110,7 @@ def nic_load(run: Context, domain: Domain) -> CheckOutput:
         yield _not_run(run, domain)
 
 
-@domain_check(watch.HEALTH, "switch-health", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate)
+@domain_check(watch.HEALTH, "switch-health", needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate, watches_leaks=True)
 def health(run: Context, domain: Domain) -> CheckOutput:
     """After each cycle no leak sensor is wet and no switch tray has a new issue.
 
@@ -144,6 +144,7 @@ def health(run: Context, domain: Domain) -> CheckOutput:
     needs=Needs.DOMAIN,
     profiles=ACCEPTANCE,
     gate=gate,
+    clears=["compute.burn"],
 )
 def thermal(run: Context, domain: Domain) -> CheckOutput:
     """No thermal or power-brake slowdown, sampled or counted. Idling and the software power cap are normal."""

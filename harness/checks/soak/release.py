@@ -33,7 +33,7 @@ def _voided(run: Context, domain: Domain) -> str | None:
     return f"the repair of {items[0].part} would void it; --keep-going soaks all the same" if items else None
 
 
-@site_check("soak.release", "slurm", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True, order=10)
+@site_check("soak.release", "slurm", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True, of_every_visit=True)
 def release(run: Context) -> CheckOutput:
     """Partners, and racks that will not soak, go back to the scheduler, to be repaired and retested meanwhile."""
     if soaking := [domain for domain in run.loading(Phase.SOAK) if not gate(run, domain)]:
@@ -43,7 +43,13 @@ def release(run: Context) -> CheckOutput:
 
 
 @domain_check(
-    "soak.give-back", "slurm", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True, stage=Stage.WATCH, order=99
+    "soak.give-back",
+    "slurm",
+    needs=Needs.DOMAIN,
+    profiles=ACCEPTANCE,
+    optional=True,
+    stage=Stage.WATCH,
+    of_every_visit=True,
 )
 def give_back_rack(run: Context, domain: Domain) -> CheckOutput:
     """A rack goes back to the scheduler when its own soak ends, while the others go on."""

@@ -29,7 +29,9 @@ def plan_keys(stored: dict[str, Any]) -> dict[str, Any]:
     assumed = stored.get("assumed")
     if assumed is None:
         assumed = [each for each in stored.get("repairs", ()) if each not in stored.get("stated", ())]
-    return stored | {"format": 2, "has_every_phase": phases <= set(stored["phases"]), "assumed": assumed}
+    essential = ["inventory.gpus", "nvlink.link-state", "scale-up.all-reduce", "scale-up.alltoall"]
+    has_every_phase = phases <= set(stored["phases"])
+    return stored | {"format": 2, "has_every_phase": has_every_phase, "assumed": assumed, "essential": essential}
 
 
 def earlier(stored: Earlier, site: Site) -> Earlier:
