@@ -1,7 +1,8 @@
-"""The reader of ssh configurations, held against OpenSSH's own."""
+"""What rackcheck takes from an ssh configuration, and the parts of paramiko that it reaches into."""
 
 import getpass
 
+import paramiko
 import pytest
 
 from harness.launch.ssh.config import SshConfig, SshError
@@ -49,15 +50,14 @@ def config(tmp_path):
     return read(tmp_path, CONFIG.format(folder=tmp_path))
 
 
-@pytest.mark.parametrize("user", [None, "tech"])
-@pytest.mark.parametrize("host", ["r01-t01", "r01-t02", "r01-t07", "r02-t01", "r03-t01", "Login", "other"])
-def test_it_agrees_with_openssh(config, host, user):
-    require("ssh")
-    assert not config.needs_openssh
-    ours = config.resolve(host, user)
-    config.needs_openssh = True
-    theirs = config.resolve(host, user)
-    assert ours == theirs
+def test_includes_matches_and_tokens_are_followed(config, tmp_path):
+    tray, renamed = config.resolve("r01-t01"), config.resolve("r01-t07")
+    assert (tray.hostname, tray.port, tray.user, tray.jump.name) == ("10.0.0.1", 2201, "ops", "inner")
+    assert tray.identity_files[-1] == f"{tmp_path}/ops@2201"
+    assert tray.user_known_hosts == (f"{tmp_path}/a", f"{tmp_path}/r01-t01")
+    assert (renamed.user, renamed.key_alias, renamed.identities_only) == ("tech", "shared", True)
+    assert renamed.certificate_files == (f"{tmp_path}/my cert.pub",)
+    assert (config.resolve("r03-t01").jump, config.resolve("r03-t01").agent) == (None, None)
 
 
 def test_a_chain_starts_at_its_first_hop(config):
@@ -76,23 +76,25 @@ def test_whose_user_wins(tmp_path, condition):
     assert config.resolve("b").user == getpass.getuser()
 
 
-def test_the_users_own_configuration_is_the_default(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / ".ssh").mkdir()
-    (tmp_path / ".ssh/config").write_text("Include more\n")
-    (tmp_path / ".ssh/more").write_text("Port 2202\n")
-    config = SshConfig(None)
-    config.needs_openssh = False  # The system's file may ask for OpenSSH, which ignores HOME.
-    assert config.resolve("a").port == 2202
+def test_a_configuration_that_names_the_local_user_wins_too(tmp_path):
+    config = read(tmp_path, f"Host a\n  User {getpass.getuser()}\n")
+    assert config.resolve("a", None, "admin").user == getpass.getuser()
+
+
+def test_paramiko_has_the_private_members_that_are_used():
+    for name in ("_channel_handler_table", "_send_user_message", "_preferred_ciphers"):
+        assert hasattr(paramiko.Transport, name)
+    assert callable(paramiko.Channel._handle_request)
+    assert callable(paramiko.agent.AgentSSH._connect)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Port many", "many is not a port"),
+        ("Port many", "(?i)bad port"),
         ('User "open', "line 1"),
         ("ProxyJump a", "loop"),
-        ("Include {folder}/config", "includes itself"),
+        ("Include {folder}/config", "(?i)too many recursive"),
         ("Match nonsense x", "Match"),
     ],
 )

@@ -1,33 +1,19 @@
-"""What the user's ssh configuration says about a host.
-
-paramiko's reader ignores Include, and `ssh -G` costs as much CPU as a whole connection. So the common directives are
-read here, and `ssh -G` is asked only when the configuration does what OpenSSH alone can, such as `Match exec`.
-"""
+"""What the user's ssh configuration says about a host. OpenSSH itself reads it, through `ssh -G`."""
 
 import getpass
-import glob
 import os
 import re
-import shlex
 import socket
 import subprocess
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness.model.site import BMC_PASSWORD_VARIABLE, PASSWORD_VARIABLE
 
-_DIRECTIVE = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.*\S)")
-_MAX_DEPTH = 16
-_REPEATABLE = ("identityfile", "certificatefile")
-_PROXIES = ("proxyjump", "proxycommand")
-_MATCHABLE = ("host", "originalhost", "user", "localuser")
-_DEFAULTS = {
-    "identityfile": ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"],
-    "userknownhostsfile": ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"],
-    "globalknownhostsfile": ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"],
-}
+_MOST_HOPS = 16
+_TIMEOUT_S = 30
 
 Options = dict[str, list[str]]
 
@@ -39,26 +25,6 @@ class SshError(Exception):
 def helper_environment() -> dict[str, str]:
     """The environment of programs that the ssh configuration names. They have no use for the passwords."""
     return {name: value for name, value in os.environ.items() if name not in (PASSWORD_VARIABLE, BMC_PASSWORD_VARIABLE)}
-
-
-class Patterns:
-    """OpenSSH's pattern list, such as `r01-t*` and `!r01-t07`. Brackets are literal, unlike in fnmatch."""
-
-    def __init__(self, patterns: Iterable[str]) -> None:
-        self._names: set[str] = set()
-        self._wanted: list[re.Pattern[str]] = []
-        self._refused: list[re.Pattern[str]] = []
-        for pattern in patterns:
-            if set(pattern).isdisjoint("*?!"):
-                self._names.add(pattern)
-            else:
-                regex = re.escape(pattern.removeprefix("!")).replace(r"\*", ".*").replace(r"\?", ".")
-                (self._refused if pattern.startswith("!") else self._wanted).append(re.compile(regex))
-
-    def __contains__(self, name: str) -> bool:
-        if self._refused and any(regex.fullmatch(name) for regex in self._refused):
-            return False
-        return name in self._names or (bool(self._wanted) and any(regex.fullmatch(name) for regex in self._wanted))
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,126 +45,38 @@ class Target:
     jump: "Target | None" = None
 
 
-@dataclass(slots=True)
-class _Block:
-    """A Host or Match section. A test is (what is compared, with what, whether it must match)."""
-
-    tests: list[tuple[str, Patterns, bool]] = field(default_factory=list)
-    lines: "list[tuple[str, list[str]] | _Block]" = field(default_factory=list)
-
-
 class SshConfig:
     def __init__(self, path: str | None) -> None:
         self._path = os.path.expanduser(path) if path else None  # noqa: PTH111 - Path raises for an unknown ~user
         self._local_user = getpass.getuser()
-        self._names_local_user = False
-        self.needs_openssh = False
-        own = Path.home() / ".ssh"
-        if self._path:
-            self._root = self._read(Path(self._path), own)
-        else:
-            files = ((own / "config", own), (Path("/etc/ssh/ssh_config"), Path("/etc/ssh")))
-            self._root = _Block(lines=[self._read(file, base) for file, base in files if os.access(file, os.R_OK)])
+        if self._path and not os.access(self._path, os.R_OK):
+            raise SshError(f"cannot read the ssh configuration {self._path}; check ssh.config")
 
     def resolve(self, name: str, user: str | None = None, default_user: str | None = None) -> Target:
         """`user` overrides the configuration, and `default_user` stands in when that names nobody."""
         try:
-            return self._target(name, {"user": [user]} if user else {}, default_user, 0)
+            target = self._target(name, {"user": user} if user else {}, 0)
+            if default_user and not user and target.user == self._local_user and not self._names_a_user(name):
+                return self._target(name, {"user": default_user}, 0)
         except ValueError as error:
             raise SshError(f"the ssh configuration of {name} is not valid ({error}); correct it") from None
+        return target
 
-    def _read(self, path: Path, base: Path, depth: int = 0) -> _Block:
-        if depth > _MAX_DEPTH:
-            raise SshError(f"the ssh configuration {path} includes itself; remove that Include")
+    def _names_a_user(self, name: str) -> bool:
+        """`ssh -G` prints the local user where nobody is named. A last line that names another tells the two apart."""
+        files = [Path(self._path).absolute()] if self._path else ["~/.ssh/config", "/etc/ssh/ssh_config"]
+        text = "".join(f'Include "{file}"\n' for file in files) + "Host *\nUser rackcheck-nobody\n"
         try:
-            text = path.read_text(errors="replace")
-        except OSError as error:
-            raise SshError(f"cannot read the ssh configuration {path} ({error.strerror}); check ssh.config") from None
-        whole = block = _Block()
-        for number, line in enumerate(text.splitlines(), 1):
-            if not (found := _DIRECTIVE.match(line)):
-                continue
-            key = found[1].lower()
-            try:
-                words = [found[2]] if key == "proxycommand" else _words(found[2])
-            except ValueError as error:
-                raise SshError(f"{path}, line {number}: {error}; correct the ssh configuration") from None
-            if key in ("host", "match"):
-                block = _Block([("name", Patterns(words), True)] if key == "host" else self._tests(words))
-                whole.lines.append(block)
-            elif key == "include":
-                for word in words:
-                    files = sorted(glob.glob(str(base / os.path.expanduser(word))))  # noqa: PTH111, PTH207
-                    block.lines += [self._read(Path(file), base, depth + 1) for file in files if Path(file).is_file()]
-                    self.needs_openssh |= "%" in word or "${" in word
-            else:
-                block.lines.append((key, words))
-                self.needs_openssh |= key == "canonicalizehostname" and words[0].lower() not in ("no", "false")
-                self._names_local_user |= (key, words) == ("user", [self._local_user])
-        return whole
+            return _ask_openssh(name, {}, "/dev/stdin", text)["user"] == [self._local_user]
+        except ValueError:
+            return False
 
-    def _tests(self, words: list[str]) -> list[tuple[str, Patterns, bool]]:
-        tests = []
-        rest = iter(words)
-        for word in rest:
-            subject = word.lower().removeprefix("!")
-            if subject in _MATCHABLE:
-                patterns = next(rest, "")
-                patterns = patterns.lower() if subject.endswith("host") else patterns
-                tests.append((subject, Patterns(patterns.split(",")), not word.startswith("!")))
-            elif word.lower() != "all":
-                self.needs_openssh = True
-        return tests
-
-    def _apply(self, block: _Block, name: str, options: Options) -> None:
-        for subject, patterns, wanted in block.tests:
-            if ((name if subject == "name" else self._subject(subject, name, options)) in patterns) != wanted:
-                return
-        for line in block.lines:
-            if isinstance(line, _Block):
-                self._apply(line, name, options)
-            elif line[0] in _REPEATABLE:
-                options[line[0]] = [*options.get(line[0], ()), *line[1]]
-            elif line[0] not in _PROXIES or options.keys().isdisjoint(_PROXIES):
-                options.setdefault(*line)
-
-    def _subject(self, subject: str, name: str, options: Options) -> str:
-        if subject == "host":
-            return _hostname(name, options)
-        if subject == "user":
-            return options.get("user", [self._local_user])[0]
-        return name.lower() if subject == "originalhost" else self._local_user
-
-    def _ask_openssh(self, name: str, given: Options) -> Options:
-        argv = ["ssh", "-G", *(["-F", self._path] if self._path else [])]
-        argv += [*(f"-o{key}={words[0]}" for key, words in given.items()), "--", name]
-        try:
-            done = subprocess.run(argv, input="", capture_output=True, text=True, timeout=30, env=helper_environment())
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise SshError(f"only OpenSSH can read this ssh configuration; make `ssh -G` work ({error})") from None
-        if done.returncode:
-            raise ValueError(" ".join(done.stderr.split()))
-        options: Options = {}
-        for key, _, value in (line.partition(" ") for line in done.stdout.splitlines()):
-            options.setdefault(key, []).extend(value.split() if key.endswith("knownhostsfile") else [value])
-        # ssh -G prints the local user where the configuration names none.
-        if options.get("user") == [self._local_user] and not self._names_local_user:
-            del options["user"]
-        return options | given
-
-    def _target(self, name: str, given: Options, default_user: str | None, depth: int) -> Target:
-        if depth > _MAX_DEPTH:
+    def _target(self, name: str, given: Mapping[str, str], depth: int) -> Target:
+        if depth > _MOST_HOPS:
             raise ValueError("ProxyJump goes round in a loop")
-        if self.needs_openssh:
-            options = self._ask_openssh(name, given)
-        else:
-            self._apply(self._root, name, options := dict(given))
-        options = {key: [word for word in words if word != "none"] for key, words in (_DEFAULTS | options).items()}
+        options = _ask_openssh(name, given, self._path)
         one = {key: words[0] for key, words in options.items() if words}
-        user = one.get("user", default_user or self._local_user)
-        hostname, port, alias = _hostname(name, options), one.get("port", "22"), one.get("hostkeyalias")
-        if not (port.isdecimal() and 0 < int(port) < 65536):
-            raise ValueError(f"{port} is not a port")
+        user, hostname, port, alias = one["user"], one["hostname"], one["port"], one.get("hostkeyalias")
         local = socket.gethostname()
         tokens = {"h": hostname, "n": name, "p": port, "r": user, "k": alias or name, "u": self._local_user}
         tokens |= {"d": str(Path.home()), "i": str(os.getuid()), "l": local, "L": local.partition(".")[0]}
@@ -210,14 +88,14 @@ class SshConfig:
         jump = None
         for hop in _expand(one["proxyjump"], tokens).split(",") if "proxyjump" in one else ():
             # As in OpenSSH, only the first hop of a chain uses a proxy of its own.
-            found = self._target(*_hop(hop, direct=jump is not None), None, depth + 1)
+            found = self._target(*_hop(hop, direct=jump is not None), depth + 1)
             jump = replace(found, jump=jump) if jump else found
         return Target(
             name=name,
             hostname=hostname,
             port=int(port),
             user=user,
-            identity_files=paths(options["identityfile"]),
+            identity_files=paths(options.get("identityfile", ())),
             certificate_files=paths(options.get("certificatefile", ())),
             identities_only=one.get("identitiesonly", "").lower() in ("yes", "true"),
             agent=os.environ.get("SSH_AUTH_SOCK") if agent == ["SSH_AUTH_SOCK"] else next(iter(paths(agent)), None),
@@ -230,25 +108,40 @@ class SshConfig:
         )
 
 
-def _words(text: str) -> list[str]:
-    words = text.split() if set(text).isdisjoint("\"'\\#") else shlex.split(re.sub(r"(^|\s)#[^\"]*$", "", text))
-    if not words:
-        raise ValueError("the value is missing")
-    return words
-
-
-def _hostname(name: str, options: Options) -> str:
-    return _expand((options.get("hostname") or ["%h"])[0], {"h": name}).lower()
+def _ask_openssh(name: str, given: Mapping[str, str], path: str | None, text: str = "") -> Options:
+    """Reads lines like `port 22`. It raises ValueError with OpenSSH's own words for a configuration that is wrong."""
+    argv = ["ssh", "-G", *(f"-o{key}={value}" for key, value in given.items())]
+    if path:
+        argv += ["-F", path]
+    try:
+        done = subprocess.run(
+            [*argv, "--", name],
+            input=text,
+            capture_output=True,
+            text=True,
+            timeout=_TIMEOUT_S,
+            env=helper_environment(),
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SshError(f"`ssh -G` could not read the ssh configuration ({error}); install OpenSSH's client") from None
+    if done.returncode:
+        raise ValueError(" ".join(done.stderr.split()))
+    options: Options = {}
+    for line in done.stdout.splitlines():
+        key, _, value = line.partition(" ")
+        words = value.split() if key.endswith("knownhostsfile") else [value]
+        options.setdefault(key, []).extend(word for word in words if word != "none")
+    return options
 
 
 def _expand(text: str, tokens: Mapping[str, str]) -> str:
     return re.sub("%(.)", lambda token: "%" if token[1] == "%" else tokens.get(token[1], token[0]), text)
 
 
-def _hop(text: str, *, direct: bool) -> tuple[str, Options]:
+def _hop(text: str, *, direct: bool) -> tuple[str, dict[str, str]]:
     """One hop of ProxyJump: `ops@bastion:2222`."""
     url = urlsplit(f"//{text.removeprefix('ssh://')}")
     # url.hostname is in lower case, and Host patterns are not.
     name = url.netloc.rpartition("@")[2].removesuffix(f":{url.port}").strip("[]")
     given = {"user": url.username, "port": url.port, "proxyjump": "none" if direct else None}
-    return name, {key: [str(value)] for key, value in given.items() if value}
+    return name, {key: str(value) for key, value in given.items() if value}

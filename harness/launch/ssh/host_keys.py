@@ -4,10 +4,11 @@ paramiko's own reader has no wildcards, and one `@cert-authority` or `@revoked` 
 """
 
 import hmac
+import re
 import time
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +18,31 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from paramiko import HostKeys, PKey
 
-from harness.launch.ssh.config import Patterns, SshError, Target
+from harness.launch.ssh.config import SshError, Target
 
 HOST_KEY_CHANGED = "host key is not the known one"
 
 _AUTHORITY, _REVOKED = "@cert-authority", "@revoked"
+
+
+class Patterns:
+    """OpenSSH's pattern list, such as `r01-t*` and `!r01-t07`. Brackets are literal, unlike in fnmatch."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._names: set[str] = set()
+        self._wanted: list[re.Pattern[str]] = []
+        self._refused: list[re.Pattern[str]] = []
+        for pattern in patterns:
+            if set(pattern).isdisjoint("*?!"):
+                self._names.add(pattern)
+            else:
+                regex = re.escape(pattern.removeprefix("!")).replace(r"\*", ".*").replace(r"\?", ".")
+                (self._refused if pattern.startswith("!") else self._wanted).append(re.compile(regex))
+
+    def __contains__(self, name: str) -> bool:
+        if self._refused and any(regex.fullmatch(name) for regex in self._refused):
+            return False
+        return name in self._names or (bool(self._wanted) and any(regex.fullmatch(name) for regex in self._wanted))
 
 
 @dataclass(frozen=True, slots=True)

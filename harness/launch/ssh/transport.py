@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 import paramiko
 from paramiko import Channel, Message
 from paramiko.common import MSG_CHANNEL_REQUEST, cMSG_CHANNEL_REQUEST, cMSG_GLOBAL_REQUEST
-from paramiko.packet import Packetizer
 
 from harness.launch.ssh.config import SshError, Target, helper_environment
 
@@ -116,11 +115,6 @@ def _on_request(channel: Channel, request: Message) -> None:
     channel._handle_request(request)  # type: ignore[attr-defined]
 
 
-class _Packetizer(Packetizer):
-    def start_handshake(self, timeout: float) -> None:
-        """The wire keeps the time, which saves a timer thread for each connection."""
-
-
 class Transport(paramiko.Transport):
     # GCM first: with the others, paramiko checks each packet's MAC byte by byte in Python.
     _preferred_ciphers = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes192-ctr", "aes256-ctr")
@@ -130,11 +124,11 @@ class Transport(paramiko.Transport):
     }
 
     def __init__(self, wire: Wire, order: Callable[[Sequence[str]], Sequence[str]]) -> None:
-        super().__init__(wire, packetizer_class=_Packetizer)  # type: ignore[arg-type]
+        super().__init__(wire)  # type: ignore[arg-type]
         self.wire = wire
         self._host_key_algorithms = order(super().preferred_keys)
         # The wire keeps the time. These must only not fire first.
-        self.banner_timeout = self.auth_timeout = 3600
+        self.banner_timeout = self.handshake_timeout = self.auth_timeout = 3600
 
     @property
     def preferred_keys(self) -> Sequence[str]:
@@ -152,9 +146,6 @@ class Transport(paramiko.Transport):
     def close(self) -> None:
         super().close()
         self.wire.close()
-
-    def _parse_debug(self, message: Message) -> None:
-        """sshd sends these on every login, and paramiko escapes them slowly for a log that is off."""
 
     def _ping(self) -> None:
         # This runs in the thread that would have to finish a key exchange, so it must not wait for one.
