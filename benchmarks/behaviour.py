@@ -20,11 +20,11 @@ from pathlib import Path
 
 import tomlkit
 
-from harness.engine.judge import judge
-from harness.model.errors import InputError
-from harness.model.profile import Profile
-from harness.sim.faults import BMC_KINDS, KINDS, parse_fault
-from harness.store.files import to_json
+from rackcheck.engine.judge import judge
+from rackcheck.model.errors import InputError
+from rackcheck.model.profile import Profile
+from rackcheck.sim.faults import BMC_KINDS, KINDS, parse_fault
+from rackcheck.store.files import to_json
 from tests.release.commands import command_names, flags_of, printed_json, rackcheck, results_of, set_simulator, sign
 from tests.release.stored import GENERATIONS, listed_runs, save_output, stages
 from tests.support.simulation import START, collect, plan_for

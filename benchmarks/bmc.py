@@ -16,11 +16,11 @@ from threading import Event
 
 import tomlkit
 
-from harness.checks.bmc.readings import INVENTORY, STATE, WATCH
-from harness.launch.redfish.client import BmcClient
-from harness.model.site import BMC_PASSWORD_VARIABLE
-from harness.model.step import Command, Step, StepKind
-from harness.tools import redfish
+from rackcheck.checks.bmc.readings import INVENTORY, STATE, WATCH
+from rackcheck.launch.redfish.client import BmcClient
+from rackcheck.model.site import BMC_PASSWORD_VARIABLE
+from rackcheck.model.step import Command, Step, StepKind
+from rackcheck.tools import redfish
 from tests.support.redfish_server import PASSWORD, Bmcs
 from tests.support.simulation import plan_for
 

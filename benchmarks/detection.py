@@ -11,9 +11,9 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from harness.engine.catalogue import CHECKS
-from harness.model.finding import Phase, is_within
-from harness.sim.faults import BMC_KINDS, KINDS
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.model.finding import Phase, is_within
+from rackcheck.sim.faults import BMC_KINDS, KINDS
 from tests.support.simulation import punch_list, simulate
 
 GENERATIONS = ("gb200", "gb300", "rubin")

@@ -13,8 +13,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.store.run_folder import RunFolder
-from harness.workflows.results import judge_folder
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.workflows.results import judge_folder
 from tests.support.cli import rackcheck
 from tests.support.site_life import SiteLife
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["harness.tools"]):
-    from harness.tools import detect, text
+with atheris.instrument_imports(include=["rackcheck.tools"]):
+    from rackcheck.tools import detect, text
     from tests.support.samples import PARSERS, samples
 
 NAMES = list(PARSERS)

@@ -13,12 +13,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from harness.launch.cluster import ClusterLauncher
-from harness.launch.ssh.pool import SshPool
-from harness.model.profile import Profile
-from harness.model.site import Ssh
-from harness.model.step import Command, Step, StepKind
-from harness.sim.sites import simulated_site
+from rackcheck.launch.cluster import ClusterLauncher
+from rackcheck.launch.ssh.pool import SshPool
+from rackcheck.model.profile import Profile
+from rackcheck.model.site import Ssh
+from rackcheck.model.step import Command, Step, StepKind
+from rackcheck.sim.sites import simulated_site
 from tests.support.simulation import plan_for
 from tests.support.slurm import private_slurm
 from tests.support.sshd import sshd_lab

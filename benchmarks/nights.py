@@ -9,14 +9,14 @@ from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
-from harness.engine.judge import judge
-from harness.model.profile import Profile
-from harness.sim.sites import simulated_site
-from harness.store.run_folder import RunFolder
-from harness.store.settings import load_site
-from harness.workflows import baselines
-from harness.workflows import sign as signing
-from harness.workflows.site_ledger import open_history, open_ledger
+from rackcheck.engine.judge import judge
+from rackcheck.model.profile import Profile
+from rackcheck.sim.sites import simulated_site
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.store.settings import load_site
+from rackcheck.workflows.sign import signatures as signing
+from rackcheck.workflows.site import baselines
+from rackcheck.workflows.site.ledger import open_history, open_ledger
 from tests.support.simulation import START, collect, plan_for
 from tests.support.sshd import make_key
 

@@ -15,12 +15,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.cli.plan_text import rounds
-from harness.engine.planner import foresee
-from harness.sim.sites import simulated_site
-from harness.store.run_folder import RunFolder
-from harness.tools import detect
-from harness.tools.text import by_label, without_margin
+from rackcheck.cli.plan_text import rounds
+from rackcheck.engine.planner import foresee
+from rackcheck.sim.sites import simulated_site
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.tools import detect
+from rackcheck.tools.text import by_label, without_margin
 from tests.support.cli import FIXTURES, RACKCHECK
 from tests.support.samples import PARSERS
 from tests.support.simulation import plan_for

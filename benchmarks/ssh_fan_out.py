@@ -25,8 +25,8 @@ KEY_EXCHANGE = "KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org"
 
 POOL = f"""
 import sys, threading
-from harness.launch.ssh.pool import SshPool
-from harness.model.site import Ssh
+from rackcheck.launch.ssh.pool import SshPool
+from rackcheck.model.site import Ssh
 
 pool = SshPool(Ssh(config=sys.argv[1], fan_out={FAN_OUT}, connect_seconds=60))
 for host, output in pool.run_each(dict.fromkeys(sys.argv[2:], {COMMAND!r}), 60, threading.Event()).items():

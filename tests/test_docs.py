@@ -8,12 +8,12 @@ import pytest
 import typer.main
 from pydantic import BaseModel
 
-from harness.cli import app
-from harness.engine.catalogue import BUILT_IN
-from harness.model import site
-from harness.sdk.cause import OPTICS
-from harness.sim.faults import KINDS
-from harness.store import files
+from rackcheck.cli import app
+from rackcheck.engine.catalogue import BUILT_IN
+from rackcheck.model import site
+from rackcheck.sdk.check import OPTICS
+from rackcheck.sim.faults import KINDS
+from rackcheck.store import files
 from tests.support.cli import rackcheck
 
 ROOT = Path(__file__).parents[1]

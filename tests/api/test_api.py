@@ -17,9 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rackcheck
-from harness.engine import plugins
-from harness.sdk.gauges import gauges
-from harness.tools import gpu_query, mlxlink
+from rackcheck.engine import catalogue
+from rackcheck.sdk.limits import gauges
+from rackcheck.tools import gpu_query, mlxlink
 from tests.release import stored
 from tests.support import cli
 from tests.support.sites import write_small_site
@@ -203,7 +203,7 @@ def test_bad_input_raises(site, tmp_path):
 def test_opening_a_run_loads_no_plugin(run, tmp_path, monkeypatch):
     copy = shutil.copytree(run.path, tmp_path / "run", ignore=shutil.ignore_patterns("evidence"))
     (copy / "site.toml").write_text('plugins = ["acme"]\n' + (copy / "site.toml").read_text())
-    monkeypatch.setattr(plugins, "entry_points", lambda **_: pytest.fail("it looked for a plugin"))
+    monkeypatch.setattr(catalogue, "entry_points", lambda **_: pytest.fail("it looked for a plugin"))
     assert all(len(getattr(rackcheck.open_run(copy), name)()) for name in OF_A_RUN)
 
 
@@ -221,7 +221,7 @@ def test_only_frames_import_pandas(tmp_path):
     script = """
 import contextlib, sys
 import rackcheck
-from harness.cli import app
+from rackcheck.cli import app
 with contextlib.suppress(SystemExit):
     app(["--help"])
 run = rackcheck.run(sys.argv[1], phases="inventory")

@@ -8,24 +8,24 @@ from threading import Event
 import pytest
 from pydantic import ValidationError
 
-from harness.checks.bmc.watch import watch
-from harness.engine.catalogue import CHECKS
-from harness.engine.evaluator import Evaluator
-from harness.engine.judge import judge
-from harness.engine.runner import run_campaign
-from harness.model.errors import InputError
-from harness.model.profile import Profile
-from harness.model.step import StepKind, Visit
-from harness.sim import bmc
-from harness.sim.faults import parse_fault
-from harness.sim.world import World
-from harness.workflows.launchers import simulated_launcher
+from rackcheck.checks.bmc.power import watch
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.engine.evaluator import Evaluator
+from rackcheck.engine.judge import judge
+from rackcheck.engine.runner import run_campaign
+from rackcheck.model.errors import InputError
+from rackcheck.model.profile import Profile
+from rackcheck.model.step import StepKind, Visit
+from rackcheck.sim import bmc
+from rackcheck.sim.faults import parse_fault
+from rackcheck.sim.world import World
+from rackcheck.workflows.run.launchers import simulated_launcher
 from tests.support.cli import open_items, rackcheck, results_of
 from tests.support.simulation import START, collect, punch_list, small_plan, small_run
 from tests.support.sites import write_small_site
 
 ROOT = "/redfish/v1/"
-OWN = [name for name, check in CHECKS.items() if check.function.__module__.startswith("harness.checks.bmc")]
+OWN = [name for name, check in CHECKS.items() if check.function.__module__.startswith("rackcheck.checks.bmc")]
 ONE_LOAD = (*OWN, "preflight.reach", "nvlink.switch-firmware", "scale-up.tray-all-reduce")
 TRAY, SHELF = "r01-t02", "r01-ps1"
 DETECTOR = "Chassis/Chassis_0/ThermalSubsystem/LeakDetection/LeakDetectors/Chassis_0_LeakDetector_1_Manifold"
@@ -235,7 +235,7 @@ def watched(plan, delay_s=0):
     launcher = simulated_launcher(plan)
     list(watch(run, plan.domains[0], "-1", delay_s))
     for step in run.wanted:
-        assert step.via is StepKind.BMCS
+        assert step.kind is StepKind.BMCS
         assert set(step.occupies).isdisjoint(step.hosts)
         launcher.submit(step)
         contents.evidence.add(contents.evidence.source.record(*launcher.wait(), 1))

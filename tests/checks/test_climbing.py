@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from harness.engine.judge import Contents, judge
-from harness.model.artifacts import ErrorHistory
-from harness.model.finding import Status
-from harness.model.profile import Profile
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.model.artifacts import ErrorHistory
+from rackcheck.model.finding import Status
+from rackcheck.model.profile import Profile
 from tests.support.simulation import collect, small_plan
 
 CHECKS = ("nvlink.error-trend", "links.error-trend", "links.physical")

@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-from harness.engine.planner import foresee
-from harness.model.errors import InputError
-from harness.model.finding import Status
-from harness.networks import network_of
-from harness.networks.interface import WrongTransport
-from harness.store.settings import load_site
-from harness.tools import nccl_log
-from harness.tools.nccl_debug import Debug
+from rackcheck.engine.planner import foresee
+from rackcheck.model.errors import InputError
+from rackcheck.model.finding import Status
+from rackcheck.networks import network_of
+from rackcheck.networks.interface import WrongTransport
+from rackcheck.store.settings import load_site
+from rackcheck.tools import nccl_log
+from rackcheck.tools.nccl_debug import Debug
 from tests.support.cli import FIXTURES
 from tests.support.simulation import punch_list, small_plan, small_run, small_site
 

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from harness.checks.compute.corruption import vote
-from harness.checks.compute.probe import ProbeResults
-from harness.engine.catalogue import CHECKS
-from harness.engine.judge import judge
-from harness.model.earlier import Baseline, Earlier
-from harness.model.finding import Finding, Phase
-from harness.model.plan import Domain
-from harness.model.profile import Profile
-from harness.model.step import Exit, ExitReason, Output
-from harness.report import compute, page
-from harness.tools.gemm import PRECISIONS, GpuResult, Vote
+from rackcheck.checks.compute.probe import ProbeResults, vote
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.engine.judge import judge
+from rackcheck.model.earlier import Baseline, Earlier
+from rackcheck.model.finding import Finding, Phase
+from rackcheck.model.plan import Domain
+from rackcheck.model.profile import Profile
+from rackcheck.model.step import Exit, ExitReason, Output
+from rackcheck.report.html import figures, page
+from rackcheck.tools.gemm import PRECISIONS, GpuResult, Vote
 from tests.support.simulation import collect, punch_list, small_plan
 from tests.support.tampering import Edited, swap
 
@@ -57,7 +56,7 @@ def test_a_healthy_rack_is_launched_once_and_its_figures_have_no_path():
     contents = collect(plan_of())
     results = judge(contents)
     assert results.verdict == "passed"
-    loads = [key for key, record in contents.evidence.records.items() if record.step.via.is_load]
+    loads = [key for key, record in contents.evidence.records.items() if record.step.kind.is_load]
     assert loads == ["r01/local-copy-1.1", "r01/gemm-probe-1.1"]
     assert {each.path for each in (*results.findings, *results.figures)} == {None}
     assert {len(figure.values) for figure in results.gpu_figures} == {16}
@@ -157,7 +156,7 @@ def test_the_vote():
 
 def test_the_report_draws_each_figure_and_marks_the_slow_gpu():
     results = judge(collect(plan_of(f"hbm-slow:{GPU}:0.05")))
-    [rack] = compute.section(results).racks
+    [rack] = figures.section(results).racks
     marked = {plot.title: [trace.name for trace in plot.traces if trace.style == "marked"] for plot in rack.plots}
     assert (len(marked), {title: own for title, own in marked.items() if own}) == (7, {COMPUTE[0]: [GPU]})
     assert {sum(trace.dots.count("M") for trace in plot.traces) for plot in rack.plots} == {16}

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from harness.engine.judge import judge
-from harness.model.earlier import Baseline, Earlier
-from harness.model.site import Site
-from harness.tools import nccl
+from rackcheck.engine.judge import judge
+from rackcheck.model.earlier import Baseline, Earlier
+from rackcheck.model.site import Site
+from rackcheck.tools import nccl
 from tests.support.simulation import collect, punch_list, small_plan, small_run, small_site
 from tests.support.tampering import ALWAYS, Edited, scaled, swap
 

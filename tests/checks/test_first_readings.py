@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness.engine.planner import foresee
-from harness.model.finding import Phase
-from harness.model.profile import Profile
+from rackcheck.engine.planner import foresee
+from rackcheck.model.finding import Phase
+from rackcheck.model.profile import Profile
 from tests.support.simulation import collect, small_plan, small_run
 from tests.support.tampering import ALWAYS
 
@@ -17,7 +17,9 @@ def failed(results):
 
 
 def read_too_late(steps):
-    first_load = next(index for index, step in enumerate(steps) if step.via.is_load and "preflight" not in step.purpose)
+    first_load = next(
+        index for index, step in enumerate(steps) if step.kind.is_load and "preflight" not in step.purpose
+    )
     return [step.id for step in steps[first_load:] if step.ref.name in FIRST]
 
 

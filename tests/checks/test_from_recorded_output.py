@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from harness.checks.order import ORDER
-from harness.engine.catalogue import CHECKS
-from harness.sdk.judging import Declared
+from rackcheck.checks.order import ORDER
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.sdk.judging import Declared
 from rackcheck.testing import Case, Recorded, assert_case
 from tests.support.cli import FIXTURES
 

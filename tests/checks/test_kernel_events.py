@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from harness.engine.catalogue import BUILT_IN
-from harness.engine.judge import judge
-from harness.sim.sites import simulated_site
-from harness.tools import kernel_log
-from harness.tools.kernel_errors import Fault
+from rackcheck.engine.catalogue import BUILT_IN
+from rackcheck.engine.judge import judge
+from rackcheck.sim.sites import simulated_site
+from rackcheck.tools import kernel_log
+from rackcheck.tools.kernel_errors import Fault
 from tests.support.cli import rackcheck
 from tests.support.simulation import collect, plan_for
 from tests.support.tampering import ALWAYS, Edited, judged, swap

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from harness.engine.catalogue import catalogue_for
-from harness.engine.judge import foresee_retest, judge
-from harness.engine.planner import foresee
-from harness.ledger.book import Ledger
-from harness.ledger.events import events_of
-from harness.model.criteria import Criteria
-from harness.model.earlier import Earlier
-from harness.model.finding import Phase
-from harness.model.plan import Owed, Rescored
-from harness.model.profile import Profile
-from harness.sim.sites import simulated_site
+from rackcheck.engine.catalogue import catalogue_for
+from rackcheck.engine.judge import foresee_retest, judge
+from rackcheck.engine.planner import foresee
+from rackcheck.ledger.events import events_of
+from rackcheck.ledger.ledger import Ledger
+from rackcheck.model.criteria import Criteria
+from rackcheck.model.earlier import Earlier
+from rackcheck.model.finding import Phase
+from rackcheck.model.plan import Owed, Rescored
+from rackcheck.model.profile import Profile
+from rackcheck.sim.sites import simulated_site
 from tests.support.simulation import collect, plan_for
 from tests.support.tampering import ALWAYS, Edited, scaled
 
@@ -30,7 +30,7 @@ def plan_of(racks, checks=(RAIL_SPLIT,), extra="", per_unit=None, **options):
 
 
 def launches(steps, check=RAIL_SPLIT):
-    pairs = [str(step.ref.scope) for step in steps if step.purpose == check and step.via.is_load]
+    pairs = [str(step.ref.scope) for step in steps if step.purpose == check and step.kind.is_load]
     return {pair: pairs.count(pair) for pair in pairs}
 
 

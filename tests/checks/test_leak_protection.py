@@ -4,14 +4,14 @@ from threading import Event
 
 import pytest
 
-from harness.engine.judge import Contents, judge
-from harness.engine.runner import run_campaign
-from harness.model.profile import Profile
-from harness.model.step import Exit, ExitReason, Output, Visit
-from harness.report import page
-from harness.sdk.evidence import Evidence
-from harness.sim.launcher import SimulatedLauncher
-from harness.tools import nvos
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.engine.runner import run_campaign
+from rackcheck.model.profile import Profile
+from rackcheck.model.step import Exit, ExitReason, Output, Visit
+from rackcheck.report.html import page
+from rackcheck.sdk.evidence import Evidence
+from rackcheck.sim.launcher import SimulatedLauncher
+from rackcheck.tools import nvos
 from tests.support.cli import rackcheck, results_of
 from tests.support.simulation import collect, punch_list, small_plan, small_run
 from tests.support.sites import write_small_site

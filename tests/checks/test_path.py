@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness.model.step import Exit, ExitReason
+from rackcheck.model.step import Exit, ExitReason
 from tests.support.simulation import simulate
 from tests.support.tampering import judged, scaled, swap
 

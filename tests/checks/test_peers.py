@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.engine.judge import judge
+from rackcheck.engine.judge import judge
 from tests.support.simulation import collect, punch_list, small_plan, verdicts
 from tests.support.tampering import ALWAYS, Edited, scaled, swap
 

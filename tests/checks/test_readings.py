@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from harness.engine.catalogue import CHECKS
-from harness.model.step import Exit, ExitReason
-from harness.sdk.check import Needs
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.model.step import Exit, ExitReason
+from rackcheck.sdk.check import Needs
 from tests.support.tampering import judged, swap
 
 TRAY, SWITCH = "r01-t05", "r01-sw1"

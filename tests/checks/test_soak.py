@@ -4,11 +4,11 @@ import tracemalloc
 
 import pytest
 
-from harness.engine.judge import Contents, judge
-from harness.sdk import summaries
-from harness.sdk.evidence import Evidence
-from harness.sim.sites import simulated_site
-from harness.tools import burn
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.sdk import summaries
+from rackcheck.sdk.evidence import Evidence
+from rackcheck.sim.sites import simulated_site
+from rackcheck.tools import burn
 from tests.support.simulation import collect, plan_for
 from tests.support.tampering import ALWAYS, judged, scaled, swap
 
@@ -27,7 +27,7 @@ def test_a_stored_level_3_burn_that_left_a_gpu_idle_is_an_error(edit, words, mon
         return (*usual(site, seconds, watts)[:5], "dcgmi", "diag", "-r", "3", "-j")
 
     monkeypatch.setattr(burn, "burn_argv", level_3)
-    monkeypatch.setattr("harness.checks.soak.burn._OVERRUN_S", 3600)
+    monkeypatch.setattr("rackcheck.checks.soak.burn._OVERRUN_S", 3600)
     [finding] = [f for f in judged("soak.load", "burn", edit, "r01-t03") if f.status != "skipped"]
     assert (finding.status, finding.where, words in finding.message) == ("error", "r01-t03", True)
 

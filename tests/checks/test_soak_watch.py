@@ -9,15 +9,15 @@ from threading import Event
 
 import pytest
 
-from harness.engine.catalogue import CHECKS
-from harness.engine.judge import Contents, judge, judge_with_work_left
-from harness.engine.runner import run_campaign
-from harness.model.step import Exit, ExitReason, Output, Visit
-from harness.model.waiver import Waiver, WaiverKey
-from harness.sdk.evidence import Evidence
-from harness.sim.launcher import SimulatedLauncher
-from harness.store.memory import MemoryStore
-from harness.tools import fingerprint
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.engine.judge import Contents, judge, judge_with_work_left
+from rackcheck.engine.runner import run_campaign
+from rackcheck.model.step import Exit, ExitReason, Output, Visit
+from rackcheck.model.waiver import Waiver, WaiverKey
+from rackcheck.sdk.evidence import Evidence
+from rackcheck.sim.launcher import SimulatedLauncher
+from rackcheck.store.memory import MemoryStore
+from rackcheck.tools import fingerprint
 from tests.support.cli import findings_of, rackcheck, results_of
 from tests.support.simulation import START, collect, punch_list, small_plan, verdicts
 from tests.support.site_life import SiteLife
@@ -323,7 +323,7 @@ def test_a_leak_that_a_resume_finds_stops_the_loads_and_costs_the_partner_nothin
     ]
     contents = Contents(plan(), Evidence(whole.source, kept, [*whole.visits, Visit(2, whole.last_ended())]))
     run_campaign(contents, SimulatedLauncher(plan("leak:r02-sw2"), kept), whole.source, Event())
-    later = [each.step for each in contents.evidence.records.values() if each.visit == 2 and each.step.via.is_load]
+    later = [each.step for each in contents.evidence.records.values() if each.visit == 2 and each.step.kind.is_load]
     assert {step.hosts[0] for step in later} == {"r01-t01"}
     assert verdicts(judge(contents)) == {"r01": "accepted", "r02": "rejected"}
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from harness.engine.catalogue import CHECKS
-from harness.engine.judge import judge
-from harness.model.profile import Profile
-from harness.sim import host as simulated
-from harness.sim import nics
-from harness.sim.programs import answer
-from harness.sim.world import Call, World
-from harness.tools import host, nvme
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.engine.judge import judge
+from rackcheck.model.profile import Profile
+from rackcheck.sim import host as simulated
+from rackcheck.sim import nics
+from rackcheck.sim.programs import answer
+from rackcheck.sim.world import Call, World
+from rackcheck.tools import host, nvme
 from tests.support.simulation import collect, small_plan
 from tests.support.stand_ins import host_files, write_files
 from tests.support.tampering import Edited, swap

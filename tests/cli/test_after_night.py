@@ -4,8 +4,8 @@ import pytest
 from junitparser import JUnitXml
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness.store.run_folder import RunFolder
-from harness.workflows import posting
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.workflows.run import webhook
 from tests.support.cli import rackcheck
 from tests.support.sites import write_small_site
 from tests.support.webhook import SECRET, webhook_server
@@ -77,7 +77,7 @@ def test_a_change_that_was_not_delivered_is_sent_later(night, hook, tmp_path, mo
         deaf.bind(("127.0.0.1", 0))
         if trouble == "silent":
             deaf.listen()
-            patch.setattr(posting, "TIMEOUT_S", 0.1)
+            patch.setattr(webhook, "TIMEOUT_S", 0.1)
         dead = f"http://127.0.0.1:{deaf.getsockname()[1]}/{SECRET}"
         urls = {"unset": "", "no scheme": SECRET, "a space": f"{hook.url} x", "refused": dead, "silent": dead}
         patch.setenv("HOOK", urls.get(trouble, hook.url))

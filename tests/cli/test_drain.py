@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from harness.model.failure import EarlierFailure, Outcome
-from harness.workflows.return_trays import why_it_stays_out
+from rackcheck.model.earlier import EarlierFailure, FailureOutcome
+from rackcheck.workflows.service.return_trays import why_it_stays_out
 from tests.support.cli import rackcheck
 from tests.support.simulation import small_run
 from tests.support.sites import write_small_site
@@ -22,7 +22,18 @@ def test_drain_takes_out_no_more_than_the_sites_share(tmp_path, percent, drained
 def test_a_pass_that_leaves_the_trays_failure_standing_does_not_return_it():
     results = small_run(1, phases=("inventory",))
     failure = EarlierFailure(
-        "r01-t02/gpu1", "Data is corrupted", "", ("r01",), "", (), results.started, (), (), Outcome.STANDS, False, ""
+        "r01-t02/gpu1",
+        "Data is corrupted",
+        "",
+        ("r01",),
+        "",
+        (),
+        results.started,
+        (),
+        (),
+        FailureOutcome.STANDS,
+        False,
+        "",
     )
     standing = replace(results, earlier_failures=(failure,))
     assert "does not clear r01-t02/gpu1" in why_it_stays_out("r01-t02", standing)

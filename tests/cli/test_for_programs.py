@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from harness import __version__
+from rackcheck import __version__
 from tests.support.cli import rackcheck, results_of
 from tests.support.sites import write_small_site
 

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from harness.model.errors import InputError
-from harness.tools.detect import KINDS
-from harness.workflows.inspect_output import inspect
+from rackcheck.model.errors import InputError
+from rackcheck.tools.detect import KINDS
+from rackcheck.workflows.importing import inspect
 from tests.support.cli import FIXTURES, findings_of, open_items, rackcheck, results_of
 from tests.support.samples import samples
 

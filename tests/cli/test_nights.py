@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from harness.store.settings import load_site
-from harness.workflows.site_ledger import open_history
+from rackcheck.store.settings import load_site
+from rackcheck.workflows.site.ledger import open_history
 from tests.support.cli import findings_of, installed, open_items, rackcheck, results_of
 from tests.support.sites import Signers, write_small_site
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness.model.failure import NOTHING_CHANGED
+from rackcheck.model.earlier import NOTHING_CHANGED
 from tests.support.cli import findings_of, open_items, rackcheck, results_of
 from tests.support.site_life import SiteLife, earlier
 

@@ -11,14 +11,14 @@ import zlib
 
 import pytest
 
-from harness.engine.judge import judge
-from harness.sdk import summaries
-from harness.store import files
-from harness.store.run_folder import RunFolder
-from harness.workflows import judge_again
-from harness.workflows import results as run_results
-from harness.workflows.observer import Observer
-from harness.workflows.results import SUMMARIES, judge_folder, on_every_core, open_contents
+from rackcheck.engine.judge import judge
+from rackcheck.sdk import summaries
+from rackcheck.store import files
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.workflows import results as run_results
+from rackcheck.workflows.observer import Observer
+from rackcheck.workflows.results import SUMMARIES, judge_folder, on_every_core, open_contents
+from rackcheck.workflows.sign import verify
 from tests.support.cli import rackcheck, results_of
 from tests.support.sites import Signers, write_small_site
 
@@ -47,7 +47,7 @@ def steps_read(monkeypatch):
 
     def noting(folder, record):
         is_large = re.search("(nvlink-errors|gpu-query)-(before|after)-soak", record.step.id)
-        read.extend([record.step.id] * bool(record.step.via.is_load or is_large))
+        read.extend([record.step.id] * bool(record.step.kind.is_load or is_large))
         return outputs(folder, record)
 
     monkeypatch.setattr(RunFolder, "outputs", noting)
@@ -135,7 +135,7 @@ def test_the_page_that_is_sealed_is_the_one_that_the_results_give(run, tmp_path)
 
 
 def test_mistakes_are_refused_before_any_evidence_is_judged(run, tmp_path, monkeypatch, steps_read):
-    monkeypatch.setattr(judge_again, "judge", None)
+    monkeypatch.setattr(verify, "judge", None)
     assert "needs a waiver" in waive(run, "r01-t04", code=2).stderr
     signers = Signers(tmp_path)
     signers.keys["customer"] = run / "site.toml"

@@ -3,9 +3,9 @@
 import pytest
 import tomlkit
 
-from harness.model.errors import InputError
-from harness.store import criteria_file
-from harness.store.settings import load_site
+from rackcheck.model.errors import InputError
+from rackcheck.store import criteria_file
+from rackcheck.store.settings import load_site
 from tests.support.cli import open_items, rackcheck, results_of
 from tests.support.site_life import SiteLife
 from tests.support.sites import write_small_site

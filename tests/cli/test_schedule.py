@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.cli import main
-from harness.sim.sites import simulated_site
+from rackcheck.cli import main
+from rackcheck.sim.sites import simulated_site
 from tests.support.programs import require
 
 AWKWARD = """it's "50%" $HOME"""

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harness.model.variables import is_tuning
-from harness.store.run_folder import RunFolder
-from harness.workflows.launchers import passed_variables, private_env_in
+from rackcheck.model.variables import is_tuning
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.workflows.run.launchers import passed_variables, private_env_in
 from tests.support.cli import FIXTURES, rackcheck
 from tests.support.private_variables import files_holding
 from tests.support.site_life import SiteLife

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from harness.store import seal
-from harness.workflows import judge_again
-from harness.workflows import sign as signing
+from rackcheck.store import seal
+from rackcheck.workflows.sign import signatures as signing
+from rackcheck.workflows.sign import verify
 from tests.support.cli import findings_of, rackcheck, results_of
 from tests.support.programs import require
 from tests.support.simulation import small_criteria
@@ -142,7 +142,7 @@ def test_a_different_judgement_is_told_apart_from_tampering(rejected, signers, m
     (rejected / "results.json").write_text(json.dumps(forged))
     assert "not those of its evidence" in signers.sign(rejected, code=2).stderr
     with monkeypatch.context() as forger:
-        forger.setattr(judge_again, "_differences", lambda *_: [])
+        forger.setattr(verify, "_differences", lambda *_: [])
         signing.sign(rejected, signers.keys["engineer"], "engineer@example.com", "engineer", accept_provisional=True)
     said = signers.verify(rejected, code=1)
     assert "the seal and the signatures hold" in said

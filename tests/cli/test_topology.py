@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from harness.cli import main
-from harness.model.step import Exit, ExitReason, Output
-from harness.sim.sites import simulated_site
-from harness.workflows import survey
+from rackcheck.cli import main
+from rackcheck.model.step import Exit, ExitReason, Output
+from rackcheck.sim.sites import simulated_site
+from rackcheck.workflows.setup import survey
 
 PLANNED = '\n[[racks]]\nname = "r09"\nnodes = "r09-t[01-18]"\nunit = "su1"\nplanned = true\n'
 BLOCKS = "BlockName=a Nodes=r01-t[01-18]\nBlockName=b Nodes=r02-t[01-18]\n"

@@ -13,10 +13,11 @@ import pytest
 from junitparser import JUnitXml
 
 import rackcheck as api
-from harness.store.controller import ControllerFiles
-from harness.store.run_folder import RunFolder
-from harness.workflows import alerts, follow, monitor
-from harness.workflows.site_ledger import open_history
+from rackcheck.store.controller import ControllerFiles
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.workflows.run import progress as monitor
+from rackcheck.workflows.run import watch, webhook
+from rackcheck.workflows.site.ledger import open_history
 from tests.support.cli import RACKCHECK, installed, rackcheck, results_of
 from tests.support.sites import Signers, write_small_site
 from tests.support.sshd import wait_until
@@ -29,7 +30,7 @@ AS_JSON = {"webhook_variable": "HOOK", "webhook_format": "json"}
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    for module, name in ((monitor, "POLL_S"), (monitor, "REWRITE_S"), (follow, "POLL_S"), (alerts, "RETRY_S")):
+    for module, name in ((monitor, "POLL_S"), (monitor, "REWRITE_S"), (watch, "POLL_S"), (webhook, "RETRY_S")):
         monkeypatch.setattr(module, name, 0.05)
 
 
@@ -164,7 +165,7 @@ def test_a_soak_fault_is_sent_once_while_the_run_goes_on(tmp_path, hook):
 
 
 def test_a_webhook_that_never_answers_holds_up_no_result(tmp_path, hook, monkeypatch):
-    monkeypatch.setattr(alerts, "LAST_TRY_S", 0.1)
+    monkeypatch.setattr(webhook, "LAST_TRY_S", 0.1)
     hook.may_answer.clear()
     site = write_small_site(tmp_path, 1, BURN, outputs={"webhook_variable": "HOOK"})
     said = rackcheck("run", "--site", site, code=1).stderr

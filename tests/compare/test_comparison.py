@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from harness.compare.comparison import Fresh, compare
-from harness.compare.references import Part
-from harness.compare.rule import EVERY_PEER, Limits, Noise, Rule, Worse
-from harness.model.artifacts import Measurement
-from harness.model.criteria import Limit
-from harness.model.earlier import Baseline
-from harness.model.finding import Finding, Status
-from harness.store.criteria_file import shipped_criteria
+from rackcheck.comparison.compare import Fresh, compare
+from rackcheck.comparison.references import Part
+from rackcheck.comparison.rule import EVERY_PEER, Limits, Noise, Rule, Worse
+from rackcheck.model.artifacts import Measurement
+from rackcheck.model.criteria import Limit
+from rackcheck.model.earlier import Baseline
+from rackcheck.model.finding import Finding, Status
+from rackcheck.store.criteria_file import shipped_criteria
 
 METHOD = shipped_criteria("gb300").method
 RACKS = Rule(one_can_lead=True)

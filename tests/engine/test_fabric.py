@@ -3,13 +3,13 @@
 import pytest
 import tomlkit
 
-from harness.checks.scale_out import pairing
-from harness.cli.plan_text import rounds
-from harness.engine.judge import judge
-from harness.engine.planner import foresee
-from harness.model.finding import Phase
-from harness.sim.sites import simulated_site
-from harness.workflows.timetable import timetable
+from rackcheck.checks.scale_out import pairing
+from rackcheck.cli.plan_text import rounds
+from rackcheck.engine.judge import judge
+from rackcheck.engine.planner import foresee
+from rackcheck.model.finding import Phase
+from rackcheck.sim.sites import simulated_site
+from rackcheck.workflows.run.plan import timetable
 from tests.support.simulation import collect, plan_for, punch_list, simulate, small_run, verdicts
 
 FABRIC = [Phase.LINKS, Phase.SCALE_OUT]

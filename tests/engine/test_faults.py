@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness.engine.catalogue import BUILT_IN
-from harness.model.finding import Phase
-from harness.sim.faults import BMC_KINDS, KINDS
+from rackcheck.engine.catalogue import BUILT_IN
+from rackcheck.model.finding import Phase
+from rackcheck.sim.faults import BMC_KINDS, KINDS
 from tests.support.simulation import punch_list, simulate, small_run, verdicts
 
 CASES = [

@@ -6,16 +6,16 @@ from threading import Event
 
 import pytest
 
-from harness.engine.catalogue import CHECKS
-from harness.engine.judge import Contents, judge
-from harness.engine.runner import run_campaign
-from harness.model.criteria import Nic
-from harness.model.finding import Phase
-from harness.model.profile import Profile
-from harness.model.step import Visit
-from harness.report.racks import numbered
-from harness.sim.launcher import SimulatedLauncher
-from harness.sim.traits import Trait
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.engine.runner import run_campaign
+from rackcheck.model.criteria import Nic
+from rackcheck.model.finding import Phase
+from rackcheck.model.profile import Profile
+from rackcheck.model.step import Visit
+from rackcheck.report.html.racks import numbered
+from rackcheck.sim.faults import Trait
+from rackcheck.sim.launcher import SimulatedLauncher
 from tests.support.simulation import collect, punch_list, small_plan, small_run, verdicts, waiver_of
 from tests.support.tampering import Edited, judged, swap
 
@@ -145,7 +145,7 @@ def test_nothing_loads_a_rack_that_leaks(options):
     loaded = {
         host[:3]
         for record in contents.evidence.records.values()
-        if record.step.via.is_load
+        if record.step.kind.is_load
         for host in record.step.hosts
     }
     results = judge(contents)
@@ -172,7 +172,7 @@ def test_a_leak_that_begins_before_a_resume_stops_it():
         contents, SimulatedLauncher(small_plan(1, "leak:r01-sw4"), evidence.records.values()), evidence.source, Event()
     )
     assert punch_list(judge(contents))[0] == ("r01-sw4", "leak")
-    assert not [key for key, record in evidence.records.items() if record.visit == 2 and record.step.via.is_load]
+    assert not [key for key, record in evidence.records.items() if record.visit == 2 and record.step.kind.is_load]
 
 
 def test_a_nightly_run_finds_corruption_at_a_middle_size():

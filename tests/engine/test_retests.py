@@ -6,19 +6,19 @@ from threading import Event
 
 import pytest
 
-from harness.engine.catalogue import catalogue_for
-from harness.engine.judge import Contents, judge
-from harness.engine.runner import run_campaign
-from harness.ledger.book import Ledger
-from harness.ledger.events import events_of
-from harness.model.criteria import RepairKind
-from harness.model.errors import InputError
-from harness.model.plan import Repaired
-from harness.model.step import Exit, ExitReason, Output, Visit
-from harness.sdk.evidence import Evidence
-from harness.sim.launcher import SimulatedLauncher
-from harness.store.memory import MemoryStore
-from harness.workflows.retest_plan import retest_from
+from rackcheck.engine.catalogue import catalogue_for
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.engine.runner import run_campaign
+from rackcheck.ledger.events import events_of
+from rackcheck.ledger.ledger import Ledger
+from rackcheck.model.criteria import RepairKind
+from rackcheck.model.errors import InputError
+from rackcheck.model.plan import Repaired
+from rackcheck.model.step import Exit, ExitReason, Output, Visit
+from rackcheck.sdk.evidence import Evidence
+from rackcheck.sim.launcher import SimulatedLauncher
+from rackcheck.store.memory import MemoryStore
+from rackcheck.workflows.run.retest_plan import retest_from
 from tests.support.simulation import START, collect, punch_list, small_plan, small_site, verdicts, waiver_of
 from tests.support.tampering import ALWAYS, Edited, scaled
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import pytest
 
-from harness.engine.judge import Contents, judge
-from harness.sdk.evidence import Evidence
-from harness.sim.sites import simulated_site
-from harness.store.memory import MemoryStore
-from harness.store.run_folder import RunFolder
-from harness.workflows.results import judge_folder
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.sdk.evidence import Evidence
+from rackcheck.sim.sites import simulated_site
+from rackcheck.store.memory import MemoryStore
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.workflows.results import judge_folder
 from tests.support.cli import RACKCHECK, rackcheck, results_of
 from tests.support.simulation import collect, plan_for
 from tests.support.sites import write_small_site

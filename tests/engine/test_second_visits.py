@@ -5,12 +5,12 @@ from threading import Event
 
 import pytest
 
-from harness.engine.judge import Contents, judge
-from harness.engine.runner import run_campaign
-from harness.model.step import Exit, ExitReason, Output, Visit
-from harness.sdk.evidence import Evidence
-from harness.sim.launcher import SimulatedLauncher
-from harness.store.memory import MemoryStore
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.engine.runner import run_campaign
+from rackcheck.model.step import Exit, ExitReason, Output, Visit
+from rackcheck.sdk.evidence import Evidence
+from rackcheck.sim.launcher import SimulatedLauncher
+from rackcheck.store.memory import MemoryStore
 from tests.support.simulation import collect, punch_list, small_plan, verdicts, waiver_of
 from tests.support.tampering import ALWAYS, Edited, scaled, swap
 

@@ -5,17 +5,16 @@ from datetime import date, timedelta
 
 import pytest
 
-from harness.engine.catalogue import catalogue_for
-from harness.engine.judge import judge
-from harness.ledger.book import Ledger
-from harness.ledger.events import events_of
-from harness.model.criteria import RepairKind
-from harness.model.finding import Phase, Status, Verdict
-from harness.model.plan import Repaired, Rescored
-from harness.model.results import Retest
-from harness.model.signoff import Signer
-from harness.model.waiver import Waiver, WaiverKey
-from harness.workflows.status import status_from
+from rackcheck.engine.catalogue import catalogue_for
+from rackcheck.engine.judge import judge
+from rackcheck.ledger.events import events_of
+from rackcheck.ledger.ledger import Ledger
+from rackcheck.model.criteria import RepairKind
+from rackcheck.model.finding import Phase, Status, Verdict
+from rackcheck.model.plan import Repaired, Rescored
+from rackcheck.model.results import Retest, Signer
+from rackcheck.model.waiver import Waiver, WaiverKey
+from rackcheck.workflows.site.status import status_from
 from tests.support.simulation import START, collect, small_plan
 from tests.support.tampering import ALWAYS
 

@@ -6,11 +6,11 @@ import tomllib
 import pytest
 import yaml
 
-from harness.launch.kubernetes.manifests import Manifests, Role, dns_label
-from harness.launch.kubernetes.pods import parse_pods
-from harness.model.kubernetes import Kubernetes
-from harness.schedulers.interface import TrayState
-from harness.schedulers.kubernetes import KubernetesScheduler
+from rackcheck.launch.kubernetes.manifests import Manifests, Role, dns_label
+from rackcheck.launch.kubernetes.transport import parse_pods
+from rackcheck.model.site import Kubernetes
+from rackcheck.schedulers.interface import TrayState
+from rackcheck.schedulers.kubernetes import KubernetesScheduler
 from tests.support.cli import rackcheck
 from tests.support.simulation import punch_list, small_plan, small_run
 from tests.support.sites import write_small_site

@@ -9,14 +9,14 @@ from threading import Event
 import pytest
 import tomlkit
 
-from harness.engine.judge import judge
-from harness.launch.local import LocalShell
-from harness.model.errors import InputError
-from harness.model.profile import Profile
-from harness.sim import bmc
-from harness.sim.world import World
-from harness.store.memory import MemoryStore
-from harness.workflows.launchers import Access, cluster_launcher, refuse_without_bmc_password
+from rackcheck.engine.judge import judge
+from rackcheck.launch.local import LocalShell
+from rackcheck.model.errors import InputError
+from rackcheck.model.profile import Profile
+from rackcheck.sim import bmc
+from rackcheck.sim.world import World
+from rackcheck.store.memory import MemoryStore
+from rackcheck.workflows.run.launchers import Access, cluster_launcher, refuse_without_bmc_password
 from tests.support.redfish_server import PASSWORD, ROOT, Bmcs, self_signed
 from tests.support.simulation import collect, plan_for, punch_list, small_plan
 

@@ -12,10 +12,10 @@ from threading import Event
 
 import pytest
 
-from harness.launch.ssh import connections, transport
-from harness.launch.ssh.pool import SshPool
-from harness.model.site import Ssh
-from harness.model.step import Exit, ExitReason, Output
+from rackcheck.launch.ssh import connections, transport
+from rackcheck.launch.ssh.pool import SshPool
+from rackcheck.model.site import Ssh
+from rackcheck.model.step import Exit, ExitReason, Output
 from tests.support.sshd import sshd_lab, wait_until
 
 TRAYS = [f"r01-t{tray:02}" for tray in range(1, 19)]
@@ -174,7 +174,7 @@ def test_a_mute_server_is_given_up_on_and_then_left_alone(lab, mute):
 def test_paramiko_prints_nothing(mute):
     # In a process of its own, because pytest's log handler would hide it.
     script = (
-        "import sys, threading; from harness.launch.ssh.pool import SshPool; from harness.model.site import Ssh\n"
+        "import sys, threading; from rackcheck.launch.ssh.pool import SshPool; from rackcheck.model.site import Ssh\n"
         "pool = SshPool(Ssh(config=sys.argv[1], connect_seconds=0.1))\n"
         "print(pool.run_each({'t': 'true'}, 9, threading.Event())['t'].exit.ending)"
     )

@@ -9,9 +9,9 @@ from threading import Event
 
 import pytest
 
-from harness.launch.ssh.pool import HOST_KEY_CHANGED, PASSWORD_VARIABLE, SshPool
-from harness.model.site import Ssh
-from harness.model.step import ExitReason
+from rackcheck.launch.ssh.pool import HOST_KEY_CHANGED, PASSWORD_VARIABLE, SshPool
+from rackcheck.model.site import Ssh
+from rackcheck.model.step import ExitReason
 from tests.support.programs import require
 from tests.support.sshd import make_key, public_key, sshd_lab, wait_until
 
@@ -152,7 +152,7 @@ def test_a_proxy_command_does_not_see_the_switch_password(lab, ask, tmp_path, mo
 
 
 def test_a_proxy_command_that_fails_is_named(ask, monkeypatch):
-    monkeypatch.setattr("harness.launch.ssh.connections._BACK_OFF_S", (0,))
+    monkeypatch.setattr("rackcheck.launch.ssh.connections._BACK_OFF_S", (0,))
     assert "check its ProxyCommand" in ask("ProxyCommand false")
 
 

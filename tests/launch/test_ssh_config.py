@@ -5,7 +5,7 @@ import getpass
 import paramiko
 import pytest
 
-from harness.launch.ssh.config import SshConfig, SshError
+from rackcheck.launch.ssh.config import SshConfig, SshError
 from tests.support.programs import require
 
 CONFIG = """

@@ -7,18 +7,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.ledger.book import Ledger
-from harness.ledger.events import Catalogue, Fault, Observed, PartsSeen, RackInRun, RunEvents
-from harness.ledger.standing import rack_standing
-from harness.ledger.state import Level
-from harness.model.artifacts import Asset
-from harness.model.criteria import RepairKind
-from harness.model.errors import InputError
-from harness.model.failure import Conditions
-from harness.model.finding import Confidence, Diagnosis, FaultKind, Finding, Status, Verdict, phase_of
-from harness.model.plan import Repaired
-from harness.model.waiver import Waiver, WaiverKey
-from harness.workflows.baselines import refuse_unfit_partners
+from rackcheck.ledger.events import Catalogue, Observed, ObservedFault, PartsSeen, RackInRun, RunEvents
+from rackcheck.ledger.ledger import Ledger
+from rackcheck.ledger.standing import rack_standing
+from rackcheck.ledger.state import Level
+from rackcheck.model.artifacts import Asset
+from rackcheck.model.criteria import RepairKind
+from rackcheck.model.earlier import Conditions
+from rackcheck.model.errors import InputError
+from rackcheck.model.finding import Confidence, Diagnosis, FaultKind, Finding, Status, Verdict, phase_of
+from rackcheck.model.plan import Repaired
+from rackcheck.model.waiver import Waiver, WaiverKey
+from rackcheck.workflows.site.baselines import refuse_unfit_partners
 from tests.support.simulation import small_plan
 
 PLAN = small_plan(1, simulator={"soak_hours": 72})
@@ -35,7 +35,7 @@ def fault(check=BANDWIDTH, cause="setting", value=600.0, where=GPU, status=Statu
     item = Diagnosis(
         where, cause, "", status, FaultKind.HARDWARE, Confidence.CERTAIN, "", "", "", ("r01",), (), (), cause
     )
-    return Fault(item, (replace(finding, phase=phase_of(check), **fields),))
+    return ObservedFault(item, (replace(finding, phase=phase_of(check), **fields),))
 
 
 def waiver(of, expires=date(2099, 1, 1)):

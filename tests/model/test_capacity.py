@@ -1,7 +1,7 @@
 import pytest
 
-from harness.model import capacity
-from harness.model.errors import InputError
+from rackcheck.model import capacity
+from rackcheck.model.errors import InputError
 from tests.support.simulation import simulate
 
 

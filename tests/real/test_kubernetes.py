@@ -9,7 +9,7 @@ import tomllib
 import pytest
 import tomlkit
 
-from harness.engine.catalogue import CHECKS
+from rackcheck.engine.catalogue import CHECKS
 from tests.support import private_variables
 from tests.support.cli import findings_of, open_items, rackcheck, results_of
 from tests.support.cluster import cluster

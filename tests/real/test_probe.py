@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 import tomlkit
 
-from harness.tools import gemm
+from rackcheck.tools import gemm
 from tests.support.cli import findings_of, open_items, results_of
 from tests.support.cluster import cluster
 from tests.support.simulation import small_plan

@@ -22,7 +22,7 @@ class Done:
 def rackcheck(*arguments, code=0):
     """`code` is the exit code that it must give, or None for any."""
     # Imported late, so that make.py can first put the release on the path.
-    from harness.cli import main
+    from rackcheck.cli import main
 
     argv, threshold, ended = ["rackcheck", *map(str, arguments)], gc.get_threshold(), 0
     # Real files, since the command asks its streams for their descriptors.

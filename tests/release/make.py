@@ -87,7 +87,7 @@ def start(site, day, name, *command, code=0, **simulator):
 @contextmanager
 def after_waits(count, action):
     """Does `action` when the simulator has been waited for that often."""
-    from harness.sim.launcher import SimulatedLauncher
+    from rackcheck.sim.launcher import SimulatedLauncher
 
     wait, calls = SimulatedLauncher.wait, itertools.count(1)
 

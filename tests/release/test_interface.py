@@ -2,8 +2,12 @@
 
 import inspect
 import re
+import subprocess
+import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 import pytest
 
 import rackcheck
@@ -48,8 +52,19 @@ def test_the_api_keeps_its_arguments(function):
 
 
 def test_only_the_migrations_know_a_release_or_an_edition():
-    package = Path(rackcheck.Status.__module__.partition(".")[0])
+    package = Path(rackcheck.__file__).parent
     sources = [path for path in package.rglob("*.py") if "migrations" not in path.parts]
     asks = re.compile(r"edition|\b0\.[12]\.0\b|\.(?:version|judged_by) (?:[=!]=|[<>])", re.IGNORECASE)
     assert len(sources) > 100
     assert [str(path) for path in sources if asks.search(path.read_text())] == []
+
+
+def test_no_module_imports_itself_through_others():
+    graph = grimp.build_graph("rackcheck", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports) > 100
+
+
+def test_a_users_own_harness_module_does_not_get_in_the_way(tmp_path):
+    (tmp_path / "harness.py").write_text("raise SystemExit('the wrong module')\n")
+    subprocess.run([sys.executable, "-c", "import rackcheck; rackcheck.load_site"], cwd=tmp_path, check=True)

@@ -10,8 +10,8 @@ import pytest
 import tomlkit
 
 import rackcheck as api
-from harness.engine.catalogue import CHECKS
-from harness.store.run_folder import RunFolder
+from rackcheck.engine.catalogue import CHECKS
+from rackcheck.store.run_folder import RunFolder
 from tests.release import stored
 from tests.release.commands import printed_json, rackcheck, results_of, set_simulator, sign
 from tests.support.cli import open_items
@@ -110,7 +110,7 @@ def test_losing_the_evidence_of_an_old_failure_does_not_clear_it(tmp_path):
 def test_each_old_run_is_judged_again_only_once(tmp_path, monkeypatch):
     site = site_of(stored.SECOND, "equipped", tmp_path)
     assert stages(site) == ["signed", "signed"]
-    monkeypatch.delattr("harness.workflows.todays_results.judge")
+    monkeypatch.delattr("rackcheck.workflows.results.judge")
     assert stages(site) == ["signed", "signed"]
 
 

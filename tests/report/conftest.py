@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from harness.store import files
+from rackcheck.store import files
 from tests.support.programs import require
 from tests.support.simulation import simulate
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import fields, is_dataclass, replace
 from datetime import UTC, date, datetime
 
-from harness.model.finding import Status, Verdict
-from harness.model.signoff import Signer
-from harness.model.waiver import Waiver
-from harness.store import files
+from rackcheck.model.finding import Status, Verdict
+from rackcheck.model.results import Signer
+from rackcheck.model.waiver import Waiver
+from rackcheck.store import files
 
 WHEN = datetime(2027, 1, 5, 9, tzinfo=UTC)
 SIGNER = Signer("01-customer", "buyer@example.com", "customer", WHEN, True, ("soak.drift",))

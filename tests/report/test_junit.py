@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 from junitparser import Error, Failure, JUnitXml, Skipped
 
-from harness.model.finding import Finding, Status, Verdict
-from harness.model.profile import Profile
-from harness.report import junit
+from rackcheck.model.finding import Finding, Status, Verdict
+from rackcheck.model.profile import Profile
+from rackcheck.report.exports import junit
 from tests.support.simulation import simulate
 
 

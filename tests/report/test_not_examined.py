@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from harness.model import coverage
-from harness.model.coverage import Omission
-from harness.model.site_status import SiteStatus
-from harness.report import page, site_page
+from rackcheck.model import coverage
+from rackcheck.model.coverage import Omission
+from rackcheck.model.site_status import SiteStatus
+from rackcheck.report.html import page, pages
 from tests.support.simulation import small_run
 
 KINDS = {
@@ -42,4 +42,4 @@ def test_the_certificate_names_the_racks_that_an_omission_holds_for(accepted):
     racks = {each.what: each.racks for each in entries}
     assert [racks[what] for what in KINDS.values()] == [("r01",), ("r01",), ()]
     status = SiteStatus("hall", "gb300", True, accepted.verdict, "0" * 64, *[()] * 7, not_examined=entries)
-    assert all(words in site_page.render(status, certificate=True) for words in (*KINDS, *KINDS.values()))
+    assert all(words in pages.render_status(status, certificate=True) for words in (*KINDS, *KINDS.values()))

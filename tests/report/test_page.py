@@ -5,14 +5,14 @@ from datetime import timedelta
 
 import pytest
 
-from harness.model.artifacts import Cable, SoakPoint, SoakTrace
-from harness.model.criteria import RepairKind
-from harness.model.earlier import Night, OpenItem
-from harness.model.finding import Phase, Status, Verdict
-from harness.model.plan import Repaired, Rescored
-from harness.model.results import Changes, Retest
-from harness.report import page
-from harness.store import files
+from rackcheck.model.artifacts import Cable, SoakPoint, SoakTrace
+from rackcheck.model.criteria import RepairKind
+from rackcheck.model.earlier import Night, OpenItem
+from rackcheck.model.finding import Phase, Status, Verdict
+from rackcheck.model.plan import Repaired, Rescored
+from rackcheck.model.results import Changes, Retest
+from rackcheck.report.html import page
+from rackcheck.store import files
 from tests.report.samples import HOSTILE, SIGNER, WHEN, poisoned, replicated, waived
 from tests.support.programs import require
 

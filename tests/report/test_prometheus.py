@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness.model.profile import Profile
-from harness.report import prometheus
+from rackcheck.model.profile import Profile
+from rackcheck.report.exports import prometheus
 from tests.support.simulation import simulate
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness.report import punch_csv
+from rackcheck.report.exports import spreadsheets
 
 
 @pytest.mark.parametrize(
@@ -23,5 +23,5 @@ from harness.report import punch_csv
 )
 def test_no_cell_is_a_formula(faulty, detail, cell):
     results = replace(faulty, diagnoses=(replace(faulty.diagnoses[0], detail=detail),))
-    (row,) = csv.DictReader(io.StringIO(punch_csv.render(results).decode("utf-8-sig")))
+    (row,) = csv.DictReader(io.StringIO(spreadsheets.punch_list_csv(results).decode("utf-8-sig")))
     assert (row["item"], row["part"], row["detail"], row["simulated"]) == ("1", "r02-t07/gpu2/link11", cell, "yes")

@@ -7,13 +7,13 @@ import tarfile
 
 import pytest
 
-from harness.checks.scale_up.collectives import TESTS
-from harness.engine.judge import judge
-from harness.report import page
-from harness.sim.launcher import SimulatedLauncher
-from harness.store.run_folder import RunFolder
-from harness.workflows import retest
-from harness.workflows.sites import open_site
+from rackcheck.checks.scale_up.collectives import TESTS
+from rackcheck.engine.judge import judge
+from rackcheck.report.html import page
+from rackcheck.sim.launcher import SimulatedLauncher
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.workflows.run import retest
+from rackcheck.workflows.site.ledger import open_site
 from tests.report.test_page import BROKEN_ANCHORS
 from tests.support.cli import rackcheck
 from tests.support.programs import require

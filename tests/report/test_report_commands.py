@@ -13,9 +13,9 @@ from urllib.parse import unquote
 import pytest
 from typer.testing import CliRunner
 
-from harness.cli import app
-from harness.model.errors import InputError
-from harness.store import seal
+from rackcheck.cli import app
+from rackcheck.model.errors import InputError
+from rackcheck.store import seal
 from tests.support.programs import require
 
 LINK = "r02-t07/gpu2/link11"

@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from harness.model.finding import Finding, Status, Verdict
-from harness.model.site_status import RackStatus, RunEntry, SiteStatus, Stage
-from harness.report import index_page, site_page
+from rackcheck.model.finding import Finding, Status, Verdict
+from rackcheck.model.site_status import RackStatus, RunEntry, SiteStatus, Stage
+from rackcheck.report.html import pages
 from tests.report.samples import HOSTILE, SIGNER, WHEN, poisoned, waived
 
 
@@ -25,7 +25,7 @@ def status(faulty):
 
 
 def test_the_status_page_says_what_is_in_the_way(show, status):
-    text = show(site_page.render(status)).inner_text("body")
+    text = show(pages.render_status(status)).inner_text("body")
     for words in ("SIMULATED", "1 of 3 racks signed", "r02: rejected, not signed", "NVLink is down", "5.1% below"):
         assert words in text
 
@@ -34,14 +34,14 @@ def test_the_status_page_says_what_is_in_the_way(show, status):
     ("certificate", "signers", "base"), [(False, (), ""), (True, (), "runs/"), (True, (SIGNER,), "../runs/")]
 )
 def test_each_copy_links_to_its_runs(status, certificate, signers, base):
-    html = site_page.render(status, signers, certificate)
+    html = pages.render_status(status, signers, certificate)
     assert f'href="{base}first/signoff/01-customer.html"' in html
     assert f'href="{base}second/report.html"' in html
     assert ("ssh-keygen" in html) == certificate
 
 
 def test_outside_text_stays_text_in_a_certificate(show, status):
-    tab = show(site_page.render(poisoned(status), [poisoned(SIGNER)], certificate=True))
+    tab = show(pages.render_status(poisoned(status), [poisoned(SIGNER)], certificate=True))
     assert tab.locator("script, img").count() == 0
     assert HOSTILE in tab.inner_text("h1")
 
@@ -50,7 +50,7 @@ def test_the_index_lists_the_newest_run_first(show):
     racks = {"r01": Verdict.PASSED, "r02": Verdict.PASSED, "r03": Verdict.REJECTED}
     old = RunEntry("old", "old #1", "nightly", WHEN, WHEN, Verdict.REJECTED, racks, 1, False)
     new = replace(old, run="new", folder="new", started=WHEN + timedelta(1))
-    tab = show(index_page.render(HOSTILE, False, [old, new]))
+    tab = show(pages.render_index(HOSTILE, False, [old, new]))
     assert [a.get_attribute("href") for a in tab.locator(".runs a").all()] == [
         "new/report.html",
         "old%20%231/report.html",
@@ -61,5 +61,5 @@ def test_the_index_lists_the_newest_run_first(show):
 
 def test_the_status_page_links_to_a_run_by_its_folder(status):
     moved = replace(status, racks=(replace(status.racks[1], folder="delivery-2"),))
-    assert 'href="delivery-2/report.html"' in site_page.render(moved)
-    assert 'href="runs/second/report.html"' in site_page.render(moved, certificate=True)
+    assert 'href="delivery-2/report.html"' in pages.render_status(moved)
+    assert 'href="runs/second/report.html"' in pages.render_status(moved, certificate=True)

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from harness.model.earlier import OpenItem
-from harness.model.finding import Verdict
-from harness.model.profile import Profile
-from harness.model.results import Changes
-from harness.report import webhook
+from rackcheck.model.earlier import OpenItem
+from rackcheck.model.finding import Verdict
+from rackcheck.model.profile import Profile
+from rackcheck.model.results import Changes
+from rackcheck.report.exports import webhook
 from tests.support.simulation import START, simulate
 
 ITEM = OpenItem("r01-t07", "a link is down", START, ("r01",), ())

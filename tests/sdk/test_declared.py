@@ -4,13 +4,13 @@ import re
 
 import pytest
 
-from harness.engine import catalogue
-from harness.engine.catalogue import BUILT_IN
-from harness.model.errors import InputError
-from harness.model.profile import Profile
-from harness.model.site_check import SiteCheck
-from harness.sdk.site_checks import check_of
 from rackcheck import AtLeast, Cause, Each, Tool, check
+from rackcheck.engine import catalogue
+from rackcheck.engine.catalogue import BUILT_IN
+from rackcheck.model.errors import InputError
+from rackcheck.model.profile import Profile
+from rackcheck.model.site_check import SiteCheck
+from rackcheck.sdk.declared import check_of
 from rackcheck.testing import Case, Recorded, assert_case, findings_of
 from tests.support.simulation import small_plan, small_run
 
@@ -127,7 +127,7 @@ WHOLE = {"cause": "gpu-slow", "each": Each.GPU, "limit": AtLeast(1)}
 )
 def test_an_incomplete_check_is_refused_when_the_plan_is_made(monkeypatch, name, keys, said):
     declared = check(name, **WHOLE | keys)(lambda measuring, tray: {})
-    monkeypatch.setattr("harness.engine.planner.registry_for", lambda site: BUILT_IN.plus([declared]))
+    monkeypatch.setattr("rackcheck.engine.planner.registry_for", lambda site: BUILT_IN.plus([declared]))
     with pytest.raises(InputError, match=said):
         small_plan(1)
 

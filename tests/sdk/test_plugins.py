@@ -4,14 +4,16 @@ import os
 import re
 import runpy
 import shutil
+import subprocess
 import sys
+import textwrap
 import zipfile
 from pathlib import Path
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from harness.engine import catalogue, plugins
+from rackcheck.engine import catalogue
 from tests.support.cli import findings_of, installed, open_items, rackcheck, results_of
 from tests.support.sites import Signers, write_small_site
 
@@ -22,7 +24,7 @@ WAIVER = ("--part", "r01", "--reason", "a", "--approver", "b", "--expires", "209
 
 def forget():
     """As in a new process."""
-    plugins._loaded.clear()
+    catalogue._loaded.clear()
     catalogue._extended.cache_clear()
     sys.modules.pop("acme_checks", None)
 
@@ -108,7 +110,7 @@ def test_a_run_folder_never_loads_code(signed, acme, tmp_path):
 
 def test_a_run_that_lacked_the_plugin_s_program_verifies_without_it(acme, tmp_path, monkeypatch):
     site, run, signers = write_small_site(tmp_path, 1, plugins=["acme"]), tmp_path / "run", Signers(tmp_path)
-    monkeypatch.setattr("harness.workflows.launchers.registry_for", lambda site: catalogue.BUILT_IN)
+    monkeypatch.setattr("rackcheck.workflows.run.launchers.registry_for", lambda site: catalogue.BUILT_IN)
     rackcheck("run", "--site", site, "--phase", "scale-up", "--out", run, code=3)
     assert open_items(results_of(run)) == [("r01", "tool-missing")]
     signers.sign(run)
@@ -121,25 +123,19 @@ def test_a_plugin_that_is_not_installed_is_refused(acme, tmp_path):
     assert "did you mean 'acme'" in said
 
 
-def test_a_new_built_in_check_is_one_module_and_one_runbook(tmp_path):
-    for name in ("harness", "rackcheck", "criteria", "runbooks"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    module = re.sub(r"    steps=.*\n", "", (EXAMPLE / "acme_checks.py").read_text()).replace("6500", "8000")
-    module = module.replace("from rackcheck import AtLeast, Cause, Each, Measuring, RepairKind, Tool, check", _IMPORTS)
-    (tmp_path / "harness/checks/scale_up/stream.py").write_text(module)
-    site, env = write_small_site(tmp_path, 1), os.environ | {"PYTHONPATH": str(tmp_path)}
-    command = ("run", "--site", site, "--profile", "quick", "--phase", "scale-up", "--out", tmp_path / "run")
-    assert "no runbook" in installed(*command, env=env, code=2).stderr
-    (tmp_path / f"runbooks/causes/{NAME}.md").write_text("# Slow memory\n\n1. Count the stacks.\n")
+def test_a_new_built_in_check_takes_what_the_guide_shows_and_nothing_more(tmp_path):
+    for name in ("harness", "criteria", "runbooks"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    guide = (ROOT / "docs/architecture.md").read_text()
+    files = re.findall(r"^\d\. [^\n]*?`([\w/-]+\.(?:py|md))`.*?```\w+\n(.*?)   ```", guide, re.M | re.S)
+    assert len(files) == 3
+    for name, text in files:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(textwrap.dedent(text))
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "harness")}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", files[2][0]], cwd=tmp_path, env=env, check=True)
+    site = write_small_site(tmp_path, 1, "map-count-low:r01-t02")
+    command = ("run", "--site", site, "--profile", "bringup", "--phase", "inventory", "--out", tmp_path / "run")
     installed(*command, env=env, code=1)
-    assert open_items(results_of(tmp_path / "run")) == [("r01", NAME)]
-    assert "Count the stacks" in (tmp_path / "run/report.html").read_text()
-
-
-_IMPORTS = """from harness.model.criteria import RepairKind
-from harness.sdk.cause import Cause
-from harness.sdk.declared import AtLeast
-from harness.sdk.judging import Each
-from harness.sdk.declared import check
-from harness.sdk.measuring import Measuring
-from harness.sdk.tool import Tool"""
+    assert open_items(results_of(tmp_path / "run")) == [("r01-t02", "map-count")]
+    assert "sysctl.d" in (tmp_path / "run/report.html").read_text()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.model.step import Exit, ExitReason, Output
-from harness.sim.launcher import SimulatedLauncher
+from rackcheck.model.step import Exit, ExitReason, Output
+from rackcheck.sim.launcher import SimulatedLauncher
 from tests.support.cli import findings_of, open_items, rackcheck, results_of
 from tests.support.site_life import SiteLife, earlier
 from tests.support.sites import Signers, write_small_site

@@ -8,11 +8,11 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from harness.model.artifacts import Untested
-from harness.model.finding import Finding, Status
-from harness.model.waiver import Waiver
-from harness.sdk.check import Check
-from harness.store.migrations.waivers import waivers
+from rackcheck.model.artifacts import Untested
+from rackcheck.model.finding import Finding, Status
+from rackcheck.model.waiver import Waiver
+from rackcheck.sdk.check import Check
+from rackcheck.store.migrations.waivers import waivers
 from tests.release import stored
 from tests.support.cli import findings_of, rackcheck, results_of
 from tests.support.sites import Signers, write_small_site

@@ -5,12 +5,12 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from harness.model.errors import InputError
-from harness.model.plan import PlannedCable
-from harness.sim.sites import simulated_site
-from harness.store import cabling_plan
-from harness.store.cabling_plan import read_cabling_plan
-from harness.store.run_folder import RunFolder
+from rackcheck.model.errors import InputError
+from rackcheck.model.plan import PlannedCable
+from rackcheck.sim.sites import simulated_site
+from rackcheck.store import cabling_plan
+from rackcheck.store.cabling_plan import read_cabling_plan
+from rackcheck.store.run_folder import RunFolder
 from tests.support.cli import rackcheck
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "cabling-plan.csv"

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from harness.engine.planner import Options, make_plan
-from harness.model.errors import InputError
-from harness.store.criteria_file import GENERATIONS, criteria_text, load_criteria, shipped_criteria
-from harness.store.settings import load_site
+from rackcheck.engine.planner import Options, make_plan
+from rackcheck.model.errors import InputError
+from rackcheck.store.criteria_file import GENERATIONS, criteria_text, load_criteria, shipped_criteria
+from rackcheck.store.settings import load_site
 from tests.support.cli import FIXTURES, rackcheck
 from tests.support.simulation import START
 from tests.support.sites import write_site, write_small_site

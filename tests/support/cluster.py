@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tomlkit
 
-from harness.model import hosts
+from rackcheck.model import hosts
 from tests.support.cli import RACKCHECK, rackcheck
 from tests.support.simulation import plan_for
 from tests.support.slurm import Slurm, private_slurm

@@ -15,7 +15,7 @@ import httpx
 import pytest
 import yaml
 
-from harness.model import hosts
+from rackcheck.model import hosts
 from tests.support.cluster import Cluster
 from tests.support.kubelet import DOMAINS, PODS, Kubelet
 from tests.support.programs import require, require_kubernetes

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.sim.programs import answer
+from rackcheck.sim.programs import answer
 from tests.support.programs import require, require_built
 from tests.support.sshd import wait_until
 from tests.support.stand_ins import MPI_PROGRAMS

@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from harness.launch.redfish.walk import as_text
-from harness.sim import bmc
-from harness.sim.programs import answer
-from harness.sim.sites import simulated_site
-from harness.sim.world import Call, World
-from harness.tools import (
+from rackcheck.launch.redfish.walk import as_text
+from rackcheck.sim import bmc
+from rackcheck.sim.programs import answer
+from rackcheck.sim.sites import simulated_site
+from rackcheck.sim.world import Call, World
+from rackcheck.tools import (
     adaptive_routing,
     burn,
     chrony,

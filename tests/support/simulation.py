@@ -9,18 +9,18 @@ from threading import Event
 
 import tomlkit
 
-from harness.engine.judge import Contents, judge
-from harness.engine.planner import Options, make_plan
-from harness.engine.runner import run_campaign
-from harness.model.site import Site
-from harness.model.step import Visit
-from harness.model.waiver import Waiver, WaiverKey, cover_of
-from harness.sdk.evidence import Evidence
-from harness.sim.sites import simulated_site
-from harness.store.criteria_file import load_criteria
-from harness.store.memory import MemoryStore
-from harness.store.settings import load_site
-from harness.workflows.launchers import simulated_launcher
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.engine.planner import Options, make_plan
+from rackcheck.engine.runner import run_campaign
+from rackcheck.model.site import Site
+from rackcheck.model.step import Visit
+from rackcheck.model.waiver import Waiver, WaiverKey, cover_of
+from rackcheck.sdk.evidence import Evidence
+from rackcheck.sim.sites import simulated_site
+from rackcheck.store.criteria_file import load_criteria
+from rackcheck.store.memory import MemoryStore
+from rackcheck.store.settings import load_site
+from rackcheck.workflows.run.launchers import simulated_launcher
 
 START = datetime(2027, 1, 4, 2, tzinfo=UTC)
 

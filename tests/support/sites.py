@@ -2,7 +2,7 @@
 
 import tomlkit
 
-from harness.sim.sites import simulated_site
+from rackcheck.sim.sites import simulated_site
 from tests.support.cli import rackcheck
 from tests.support.simulation import small_criteria, small_site
 from tests.support.sshd import make_key, public_key

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.model import hosts
+from rackcheck.model import hosts
 from tests.support.programs import require
 from tests.support.sshd import wait_until
 

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from shlex import quote
 
-from harness.engine.catalogue import BUILT_IN
-from harness.sim import host, nics
-from harness.sim.programs import PROGRAMS, answer
-from harness.sim.world import Call, World
+from rackcheck.engine.catalogue import BUILT_IN
+from rackcheck.sim import host, nics
+from rackcheck.sim.programs import PROGRAMS, answer
+from rackcheck.sim.world import Call, World
 from tests.support.programs import require
 
 _PROGRAM = """#!{bash}

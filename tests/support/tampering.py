@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from harness.engine.judge import judge
-from harness.sim.launcher import SimulatedLauncher
-from harness.sim.sites import simulated_site
+from rackcheck.engine.judge import judge
+from rackcheck.sim.launcher import SimulatedLauncher
+from rackcheck.sim.sites import simulated_site
 from tests.support.simulation import collect, plan_for
 
 ALWAYS = ("preflight.nodes", "preflight.allocation")

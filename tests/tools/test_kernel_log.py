@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from harness.sim.sites import simulated_site
-from harness.tools import kernel_log
-from harness.tools.kernel_errors import Harm
-from harness.workflows.inspect_output import inspect, items_in
+from rackcheck.sim.sites import simulated_site
+from rackcheck.tools import kernel_log
+from rackcheck.tools.kernel_errors import Harm
+from rackcheck.workflows.importing import inspect, items_in
 from tests.support.simulation import plan_for
 
 MINOR, FATAL, LASTING = Harm

@@ -3,10 +3,10 @@
 import os
 import subprocess
 
-from harness.sim.programs import answer
-from harness.sim.world import Call, World
-from harness.tools import gpu_query, nic_pairing, nics
-from harness.workflows.rack_grouping import gpus_served, propose_nics
+from rackcheck.sim.programs import answer
+from rackcheck.sim.world import Call, World
+from rackcheck.tools import gpu_query, nic_pairing, nics
+from rackcheck.workflows.setup.rack_grouping import gpus_served, propose_nics
 from tests.support.simulation import small_plan
 
 ADDRESSES = [f"020{number}:00:00.0" for number in range(4)]

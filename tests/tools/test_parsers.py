@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.tools import (
+from rackcheck.tools import (
     burn,
     gpu_query,
     ibnetdiscover,

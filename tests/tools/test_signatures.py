@@ -4,12 +4,12 @@ from threading import Event
 
 import pytest
 
-from harness.engine.catalogue import BUILT_IN
-from harness.launch.commands import Commands
-from harness.launch.slurm import Slurm
-from harness.model.step import JOB, Command, Exit, ExitReason, Output, Step, StepKind
-from harness.tools import nccl_log, nvbandwidth, perftest, signatures
-from harness.tools.text import by_label, without_margin
+from rackcheck.engine.catalogue import BUILT_IN
+from rackcheck.launch.commands import Commands
+from rackcheck.launch.slurm import Slurm
+from rackcheck.model.step import JOB, Command, Exit, ExitReason, Output, Step, StepKind
+from rackcheck.tools import nccl_log, nvbandwidth, perftest, signatures
+from rackcheck.tools.text import by_label, without_margin
 from tests.support.simulation import small_plan
 
 RULE = "-" * 74

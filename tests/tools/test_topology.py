@@ -1,11 +1,11 @@
 import pytest
 
-from harness.model import hosts
-from harness.model.errors import InputError
-from harness.model.plan import Domain
-from harness.schedulers.slurm_topology import compare, span
-from harness.tools import topology
-from harness.tools.topology import parse
+from rackcheck.model import hosts
+from rackcheck.model.errors import InputError
+from rackcheck.model.plan import Domain
+from rackcheck.schedulers.slurm_topology import compare, span
+from rackcheck.tools import topology
+from rackcheck.tools.topology import parse
 
 
 def domain(name, unit="su1", trays=18):

@@ -1,0 +1,196 @@
+"""The GEMM probe's launches, and the vote on silent data corruption that each of them holds.
+
+Every GPU computes the same products, and the minority is wrong.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from rackcheck.checks.common.programs import left_out, loadable_trays
+from rackcheck.checks.compute.gpu_figures import CONFIRMATIONS
+from rackcheck.checks.inventory.gpu_state import gpus_of
+from rackcheck.model import hosts
+from rackcheck.model.artifacts import Untested
+from rackcheck.model.finding import Finding, Status, host_of
+from rackcheck.model.plan import Domain
+from rackcheck.model.profile import Profile
+from rackcheck.model.site import Tools
+from rackcheck.model.step import Command, ExitReason, Record, StepKind
+from rackcheck.sdk import gates
+from rackcheck.sdk.check import EVERY, CheckOutput, Lack, Needs, domain_check
+from rackcheck.sdk.context import Context
+from rackcheck.sdk.limits import passed
+from rackcheck.sdk.readings import Probe, fault_of, read
+from rackcheck.sdk.summaries import Parsed
+from rackcheck.tools import gemm, signatures
+from rackcheck.tools.gemm import PRECISIONS, GpuResult, Probed, Vote
+
+PROFILES = EVERY - {Profile.QUICK}
+_NOT_FOUND = 127
+_NEEDING_PYTORCH = ("compute.gemm-*", "compute.corruption")
+_TRIAL = Probe("pytorch", lambda plan: gemm.trial_argv(plan.site), gemm.parse, in_container=True, slow=10)
+
+
+@dataclass
+class ProbeResults:
+    gpus: dict[str, GpuResult] = field(default_factory=dict)
+    """By place."""
+    software: dict[str, str] = field(default_factory=dict)
+    """By tray."""
+    gaps: list[Finding | Untested] = field(default_factory=list)
+
+
+def step_id(domain: Domain, label: str) -> str:
+    return f"{domain.name}/gemm-probe-{label}"
+
+
+def launch(run: Context, domain: Domain, label: str) -> ProbeResults:
+    site, criteria, trays = run.plan.site, run.plan.criteria, loadable_trays(run, domain)
+    argv = gemm.argv(site, criteria.hardware.gpus_per_tray)
+    command = Command(argv, criteria.method.collective_seconds, gemm.TYPICAL_S, site.tuning, in_container=True)
+    record = run.need(step_id(domain, label), StepKind.LOAD, trays, command)
+    return results_in(run, domain, record) if record else ProbeResults(gaps=[run.skipped(tray) for tray in trays])
+
+
+def results_in(run: Context, domain: Domain, record: Record) -> ProbeResults:
+    return run.remember(("probe", record.step.key), lambda: _read(run, domain, run.evidence.parsed(record, gemm.parse)))
+
+
+def _lack(run: Context, parsed: Parsed[Probed]) -> str:
+    """What a tray lacks for running the probe, if anything."""
+    missing = parsed.exit.ending is ExitReason.EXITED and parsed.exit.code == _NOT_FOUND
+    return f"{run.plan.site.tools.python} was not found" if missing else parsed.value.unavailable
+
+
+def _no_pytorch(reason: str) -> Lack:
+    fix = "use a container with PyTorch, or set tools.python"
+    return Lack("the GEMM rates and silent data corruption", reason, fix, _NEEDING_PYTORCH, "no-pytorch")
+
+
+def lacks_pytorch(run: Context, domain: Domain) -> list[Lack]:
+    """Imports PyTorch on each tray, which takes seconds and loads nothing."""
+    read(run, _TRIAL, domain, hosts=run.held_in(domain))
+    records = run.evidence.attempts(f"{domain.name}/{_TRIAL.name}")
+    outputs = [parsed for record in records for parsed in run.evidence.parsed(record, gemm.parse).values()]
+    return [_no_pytorch(reason) for parsed in outputs if (reason := _lack(run, parsed))][:1]
+
+
+def _read(run: Context, domain: Domain, outputs: dict[str, Parsed[Probed]]) -> ProbeResults:
+    results, hardware = ProbeResults(), run.plan.criteria.hardware
+    lacks = {tray: lack for tray, parsed in outputs.items() if (lack := _lack(run, parsed))}
+    # A site that names its Python, or has PyTorch on some trays, means the probe to run on all of them in any profile.
+    is_expected = run.plan.site.tools.python != Tools().python or any(each.value.gpus for each in outputs.values())
+    if lacks and not is_expected:
+        results.gaps += _no_pytorch(next(iter(lacks.values()))).reported(run.plan, domain)
+    for tray, parsed in outputs.items():
+        if tray in lacks:
+            if is_expected:
+                results.gaps.append(
+                    Finding(Status.ERROR, tray, _no_pytorch(lacks[tray]).in_words, cause="tool-missing")
+                )
+        elif fault := fault_of("the GEMM probe", parsed, tray):
+            results.gaps.append(fault)
+        else:
+            first = gpus_of(run, domain).get(f"{tray}/gpu0")
+            results.software[tray] = (
+                f"driver {first.versions.get('driver') if first else None}, {parsed.value.software}"
+            )
+            for index in range(hardware.gpus_per_tray):
+                where, gpu = f"{tray}/gpu{index}", parsed.value.gpus.get(index)
+                if fault := _gpu_fault(run, where, gpu):
+                    results.gaps.append(fault)
+                elif gpu:
+                    results.gpus[where] = gpu
+    return results
+
+
+def _gpu_fault(run: Context, where: str, gpu: GpuResult | None) -> Finding | None:
+    if gpu and gpu.error:
+        failure = signatures.explain(gpu.error)
+        status = Status.FAIL if failure and failure.proves_fault else Status.ERROR
+        return Finding(status, where, f"the GEMM probe: {gpu.error}", cause=failure.cause if failure else "crash")
+    voted = gpu and all(name in gpu.votes and gpu.votes[name].repeats > 0 for name in gemm.PRECISIONS)
+    if not gpu or not voted or not all(gpu.values.get(name, 0) > 0 for name in ("burst", "bf16", "fp8")):
+        return Finding(Status.ERROR, where, "the GEMM probe gave no whole result for it", cause="not-measured")
+    if not any(name in gpu.name for name in run.plan.criteria.hardware.gpu_names):
+        message = f"the GEMM probe ran on {gpu.name}, not on a {run.plan.site.generation} GPU"
+        return Finding(Status.INVALID, where, message, cause="wrong-gpu")
+    return None
+
+
+_FEWEST_VOTERS = 3
+_MAJORITY = 0.75
+"""The share of GPUs that must agree, and repeat themselves, to show that the work is deterministic."""
+
+
+def _count(domain: Domain, precision: str, votes: Mapping[str, Vote]) -> Iterator[Finding | Untested]:
+    """What there is to say against the GPUs of one software, by one product."""
+    steady = {where: vote.digest for where, vote in votes.items() if not vote.differing}
+    usual, agreeing = next(iter(Counter(steady.values()).most_common(1)), ("", 0))
+    name = precision.upper()
+    if agreeing < _MAJORITY * len(votes):
+        why = f"{len(votes) - len(steady)} of {len(votes)} GPUs do not repeat their own result, and {agreeing} agree"
+        message = f"the {name} product is not deterministic here, or many GPUs are wrong: {why}"
+        yield Finding(Status.WARN, domain.name, message, cause="no-vote", metric=precision)
+        yield Untested(f"silent data corruption in {name}", "the GPUs' results have no majority", domain.racks)
+        return
+    for where, vote in votes.items():
+        if vote.differing:
+            message = (
+                f"{vote.differing:,} of its {vote.repeats:,} repeats of one {name} product differ from its first, "
+                f"where {agreeing} GPUs give the same bits every time"
+            )
+            yield Finding(Status.FAIL, where, message, metric=precision)
+        elif vote.digest != usual:
+            trays = {host_of(other) for other, digest in steady.items() if digest == vote.digest}
+            message = f"its {name} product has the digest {vote.digest}, where {agreeing} GPUs have {usual}"
+            if len(trays) == 1:
+                yield Finding(Status.FAIL, where, message, metric=precision)
+            else:
+                # Faults in different trays do not give the same wrong bits. A setting or a library does.
+                message += f"; {hosts.fold(trays)} agree with each other, so their software differs"
+                yield Finding(Status.WARN, where, message, cause="no-vote", metric=precision)
+
+
+def vote(domain: Domain, results: ProbeResults) -> Iterator[Finding | Untested]:
+    """What one launch has against its GPUs. Only those of the same software and kind give the same bits."""
+    groups = defaultdict(list)
+    for where, gpu in results.gpus.items():
+        groups[results.software[host_of(where)], gpu.name, gpu.sms].append(where)
+    for places in groups.values():
+        if len(places) < _FEWEST_VOTERS:
+            message = (
+                f"fewer than {_FEWEST_VOTERS} GPUs have its software and its number of SMs, so no vote can be held"
+            )
+            yield from (Finding(Status.ERROR, where, message, cause="no-vote") for where in places)
+            continue
+        for precision in PRECISIONS:
+            yield from _count(domain, precision, {where: results.gpus[where].votes[precision] for where in places})
+
+
+@domain_check(
+    "compute.corruption",
+    "wrong-values",
+    passes="GPUs give the same bits for the same products, every time",
+    needs=Needs.TRAYS,
+    profiles=PROFILES,
+    gate=gates.tray_load,
+    lacks=lacks_pytorch,
+)
+def corruption(run: Context, domain: Domain) -> CheckOutput:
+    """Hot GPUs repeat the same seeded BF16, FP8 and FP32 products, and all give the same bits. It needs PyTorch."""
+    results = launch(run, domain, "1")
+    yield from (*results.gaps, *left_out(run, domain))
+    objections: dict[object, Finding | Untested] = {}
+    # Every launch that was made counts, since a clean one does not clear a wrong one.
+    for label in ("1", *CONFIRMATIONS):
+        for record in run.evidence.attempts(step_id(domain, label)):
+            for item in vote(domain, results_in(run, domain, record)):
+                run.cite(record)
+                objections.setdefault(
+                    (item.where, item.status, item.metric) if isinstance(item, Finding) else item, item
+                )
+    yield from objections.values()
+    doubted = {item.where for item in objections.values() if isinstance(item, Finding)}
+    yield from (passed(where) for where in results.gpus if doubted.isdisjoint((where, domain.name)))

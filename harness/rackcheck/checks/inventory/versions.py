@@ -1,0 +1,52 @@
+"""Driver and firmware are the same across a domain, and the same as the site's baseline."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from rackcheck.checks.common.programs import GPU_QUERY
+from rackcheck.checks.inventory.gpu_state import gpus_of
+from rackcheck.model.finding import Finding, Status, host_of
+from rackcheck.model.plan import Domain
+from rackcheck.sdk.check import CheckOutput, domain_check
+from rackcheck.sdk.context import Context
+from rackcheck.sdk.limits import commonest, passed
+from rackcheck.sdk.readings import read
+
+
+def agree(
+    versions: Mapping[str, Mapping[str, str]], baseline: Mapping[str, str | None], optional: Collection[str] = ()
+) -> Iterator[Finding]:
+    """Compares each part's versions with the baseline, or else with most parts'. Any may lack those in `optional`."""
+    components = sorted(
+        {name for own in versions.values() for name in own} | {name for name in baseline if baseline[name]}
+    )
+    usual = {name: commonest(own[name] for own in versions.values() if name in own) for name in components}
+    for where, own in versions.items():
+        unknown = [name for name in components if name not in own and name not in optional] if own else ["version"]
+        due = {name: baseline.get(name) or str(usual[name]) for name in components if name in own}
+        wrong = [name for name in due if own[name].lower() != due[name].lower()]
+        differences = [
+            f"{name} {own[name]}, where {'the baseline is' if baseline.get(name) else 'the others have'} {due[name]}"
+            for name in wrong
+        ]
+        odd = " ".join(f"{name} {own[name]}" for name in wrong)
+        if differences:
+            yield Finding(Status.FAIL, where, "; ".join(differences), part=host_of(where), metric=odd)
+        elif unknown:
+            yield Finding(Status.ERROR, where, f"no {' or '.join(unknown)} is reported", cause="not-measured")
+        else:
+            yield passed(where)
+
+
+def driver_of(run: Context, domain: Domain) -> str:
+    def usual() -> str:
+        return commonest(gpu.versions.get("driver", "") for gpu in gpus_of(run, domain).values()) or "unknown"
+
+    return run.remember(("driver", domain.name), usual)
+
+
+@domain_check("inventory.versions", "version-skew", passes="GPUs have the same driver, VBIOS and GSP firmware")
+def gpu_versions(run: Context, domain: Domain) -> CheckOutput:
+    """Driver, VBIOS and GSP firmware are equal across the domain, and equal to the baseline if there is one."""
+    yield from read(run, GPU_QUERY, domain).gaps
+    baseline = run.plan.site.versions.model_dump(include={"driver", "vbios", "gsp_firmware"})
+    yield from agree({where: gpu.versions for where, gpu in gpus_of(run, domain).items() if not gpu.lost}, baseline)

@@ -1,0 +1,225 @@
+"""One compute and memory burn on each tray of a domain, and what its samples show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from statistics import median
+
+from rackcheck.checks.common.after_load import SOAK_START
+from rackcheck.checks.inventory.gpu_state import gpus_of
+from rackcheck.model.criteria import Limit
+from rackcheck.model.finding import Finding, Phase, Status
+from rackcheck.model.plan import Domain
+from rackcheck.model.step import Command, ExitReason, Record, StepKind
+from rackcheck.sdk.context import Context
+from rackcheck.sdk.limits import at_least
+from rackcheck.sdk.readings import fault_of
+from rackcheck.sdk.summaries import Parsed
+from rackcheck.tools import burn
+
+POWER = "soak.power"
+_LIMIT_S = 3 * 3600
+_TYPICAL_S = 1200
+_OVERRUN_S = 900
+_BURN_STEPS = 3
+"""A burn lasts this many times `method.soak_step_minutes`, which is how long the collective between two burns does."""
+_START_UP_SAMPLES = 2
+"""DCGM's two tests each take some seconds to start."""
+
+
+@dataclass(frozen=True, slots=True)
+class Burned:
+    faults: tuple[Finding, ...]
+    throttled: tuple[Finding, ...]
+    loaded_s: float
+    """As far as every GPU was sampled. A burn with a fault counts for nothing."""
+    hottest_c: dict[str, float]
+    """By GPU."""
+    power_kw: float
+    """The most that the GPUs drew at one time."""
+    peak_w: dict[str, float] = field(default_factory=dict)
+    """By GPU."""
+    powered_s: float = 0
+    """For how long the GPU that was loaded least was near its limit."""
+    underpowered: tuple[Finding, ...] = ()
+    doubts: tuple[Finding, ...] = ()
+    """DCGM's warnings. The burn still counts, and somebody must read them."""
+
+
+_NOT_RUN = Burned((), (), 0, {}, 0)
+
+
+def step_minutes(run: Context, domain: Domain) -> float:
+    """How long each collective runs. A short soak has shorter steps."""
+    return min(run.plan.criteria.method.soak_step_minutes, 60 * run.soak_hours(domain) / 6)
+
+
+def seconds_in_a_cycle(run: Context, domain: Domain) -> int:
+    return round(60 * _BURN_STEPS * step_minutes(run, domain))
+
+
+def cycle_step_id(domain: Domain, cycle: int) -> str:
+    return f"{domain.name}/soak-{cycle}-burn"
+
+
+def launch(run: Context, domain: Domain, step_id: str, trays: tuple[str, ...], seconds: int) -> Burned:
+    """One burn. It is one step, so it starts on all the trays together."""
+    site, seconds, limits = run.plan.site, max(seconds, burn.SHORTEST_BURN_S), _power_limits(run, domain)
+    # DCGM's own targets lie a watt under the limit.
+    argv = burn.burn_argv(site, seconds, min(limits.values()) - 1 if limits else None)
+    limit_s, typical_s = (_LIMIT_S, _TYPICAL_S) if site.tools.burn else (seconds + _OVERRUN_S, seconds)
+    record = run.need(step_id, StepKind.LOAD, trays, Command(argv, limit_s, typical_s, site.tuning))
+    if record is None:
+        return replace(_NOT_RUN, faults=(run.skipped(domain.name),))
+    by_name = not burn.is_level_3(record.step.command.argv)
+    return _assess(run, record, limits if by_name else None)
+
+
+def memory_test(run: Context, domain: Domain, step_id: str) -> list[Finding]:
+    """DCGM's test of the GPUs' memory, which draws little power and so is no part of a burn."""
+    command = Command(burn.memory_argv(run.plan.site), 2 * _OVERRUN_S, 60, run.plan.site.tuning)
+    record = run.need(step_id, StepKind.LOAD, run.trays_of(domain), command)
+    if record is None:
+        return [run.skipped(domain.name)]
+    outputs = run.evidence.parsed(record, burn.parse)
+    return [each for tray, parsed in outputs.items() for each in diagnostic_faults(run, tray, parsed, ("memory",))]
+
+
+def _power_limits(run: Context, domain: Domain) -> dict[str, float]:
+    label = SOAK_START if run.check.phase is Phase.SOAK else ""
+
+    def limits() -> dict[str, float]:
+        return {
+            where: watts for where, gpu in gpus_of(run, domain, label).items() if (watts := gpu.settings.power.watts)
+        }
+
+    return run.remember(("power limits", domain.name), limits)
+
+
+def failures_in(run: Context, record: Record) -> list[Finding]:
+    """What a step showed before it was cut short, if it was a burn."""
+    if not burn.is_burn(record.step.command.argv):
+        return []
+    burned = _assess(run, record)
+    return [finding for finding in (*burned.faults, *burned.throttled) if finding.status is Status.FAIL]
+
+
+def _assess(run: Context, record: Record, limits: dict[str, float] | None = None) -> Burned:
+    """`limits` are the GPUs' power limits, for a burn whose tests were run by name."""
+    outputs = run.evidence.parsed(record, burn.parse)
+    gpus = {f"{tray}/gpu{index}": gpu for tray, parsed in outputs.items() for index, gpu in parsed.value.gpus.items()}
+    tests = burn.POWER_TESTS if limits is not None else ()
+    faults = tuple(
+        fault for tray, parsed in outputs.items() for fault in _faults(run, tray, parsed, tests, bool(limits))
+    )
+    at_once = map(sum, zip_longest(*(gpu.watts for gpu in gpus.values()), fillvalue=0))
+    burned = Burned(
+        faults,
+        throttled=tuple(
+            Finding(Status.FAIL, where, f"it throttled: {' and '.join(sorted(gpu.slowdowns))}", cause="thermal")
+            for where, gpu in gpus.items()
+            if gpu.slowdowns
+        ),
+        loaded_s=0 if faults else min(record.seconds, burn.SAMPLE_SECONDS * min(gpu.samples for gpu in gpus.values())),
+        hottest_c={where: gpu.hottest_c for where, gpu in gpus.items()},
+        power_kw=round(max(at_once, default=0) / 1000, 1),
+        peak_w={where: gpu.peak_w for where, gpu in gpus.items()},
+    )
+    if limits is None or faults:
+        return burned
+    doubts = tuple(
+        Finding(
+            Status.ERROR,
+            _place(tray, each),
+            f"dcgmi diag warns in its {each.test} test: {each.message}",
+            cause="burn",
+            metric=each.test,
+        )
+        for tray, parsed in outputs.items()
+        for each in parsed.value.results
+        if each.status == "warn"
+    )
+    near_percent = run.plan.limit("soak.powered-from").fail or 0
+    powered = {
+        where: _powered_samples(gpu, limits.get(where), near_percent)
+        for where, gpu in gpus.items()
+        if not gpu.slowdowns
+    }
+    least_share = run.plan.limit("soak.powered-share")
+    low = tuple(
+        each for where, count in powered.items() for each in _underpowered(least_share, where, gpus[where], count)
+    )
+    if low:
+        return replace(burned, loaded_s=0, underpowered=low, doubts=doubts)
+    return replace(
+        burned, powered_s=min(burned.loaded_s, burn.SAMPLE_SECONDS * min(powered.values(), default=0)), doubts=doubts
+    )
+
+
+def _powered_samples(gpu: burn.GpuUnderLoad, limit_watts: float | None, near_percent: float) -> int:
+    """Where nvidia-smi gives no limit, the GPU's own peak stands in."""
+    near = (limit_watts or gpu.peak_w) * near_percent / 100
+    return len([watts for watts in gpu.watts if watts >= near])
+
+
+def _underpowered(limit: Limit, where: str, gpu: burn.GpuUnderLoad, powered: int) -> list[Finding]:
+    share = min(100, round(100 * powered / max(len(gpu.watts) - _START_UP_SAMPLES, 1), 1))
+    if share >= (limit.fail or 0):
+        return []
+    finding = at_least(share, limit, where, "its share of the burn near its power limit")
+    message = f"{finding.message}; its median power was {median(gpu.watts):.0f} W"
+    return [replace(finding, status=Status.ERROR, cause="underpowered", message=message)]
+
+
+def _place(tray: str, result: burn.Result) -> str:
+    return tray if result.gpu is None else f"{tray}/gpu{result.gpu}"
+
+
+def diagnostic_faults(run: Context, tray: str, parsed: Parsed[burn.Burn], tests: Sequence[str] = ()) -> list[Finding]:
+    """What the burn's program itself reports, or fails to. Each of `tests` must have run on every GPU."""
+    output, gpus, ending = parsed.value, run.plan.criteria.hardware.gpus_per_tray, parsed.exit.ending
+    if failed := [result for result in output.results if result.status == "fail"]:
+        return [
+            Finding(
+                Status.ERROR if result.could_not_run else Status.FAIL,
+                _place(tray, result),
+                f"dcgmi diag {'could not run' if result.could_not_run else 'failed'} its {result.test} test: "
+                + result.message,
+                cause="burn-setup" if result.could_not_run else "burn",
+                metric=result.test,
+            )
+            for result in failed
+        ]
+    if fault := fault_of("the burn", parsed, tray):
+        unexplained = "burn-setup" if output.problems else "burn"
+        own = unexplained if ending is ExitReason.EXITED and not parsed.failure else fault.cause
+        return [replace(fault, cause="interrupted" if ending.is_retried else own)]
+    ran = {(each.test, each.gpu) for each in output.results if each.status in ("pass", "warn")}
+    if not run.plan.site.tools.burn and (
+        lacking := [test for test in tests if any((test, gpu) not in ran for gpu in range(gpus))]
+    ):
+        message = f"dcgmi diag did not run its {' or '.join(lacking)} test on every GPU; skipped is not passed"
+        return [Finding(Status.ERROR, tray, message, cause="burn-setup")]
+    if not run.plan.site.tools.burn and not tests and not all(map(output.stressed, range(gpus))):
+        message = "dcgmi diag ran no stress test on some GPU; skipped is not passed"
+        return [Finding(Status.ERROR, tray, message, cause="burn-setup")]
+    return []
+
+
+def _faults(
+    run: Context, tray: str, parsed: Parsed[burn.Burn], tests: Sequence[str], has_limits: bool
+) -> Iterator[Finding]:
+    output, gpus = parsed.value, run.plan.criteria.hardware.gpus_per_tray
+    if reported := diagnostic_faults(run, tray, parsed, tests):
+        yield from reported
+    elif output.lost:
+        message = "nvidia-smi said during the burn that the GPU is lost"
+        yield from (Finding(Status.FAIL, f"{tray}/gpu{gpu}", message, cause="gpu-missing") for gpu in output.lost)
+    elif sorted(output.gpus) != list(range(gpus)):
+        yield Finding(Status.ERROR, tray, f"the burn sampled {len(output.gpus)} of {gpus} GPUs", cause="not-measured")
+    elif not has_limits:
+        # Where the GPUs' own limits are known, they judge the power, so that a site can cap them.
+        peak_w = min(gpu.peak_w for gpu in output.gpus.values())
+        finding = at_least(peak_w, run.plan.limit("soak.power"), tray, "a GPU's highest power in the burn")
+        if finding.status is Status.FAIL:
+            yield replace(finding, status=Status.ERROR, cause="not-measured")

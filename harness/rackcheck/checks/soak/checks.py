@@ -1,0 +1,252 @@
+"""The checks of the soak: which racks soak, what their cycles show, and giving each back when it ends."""
+
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+from rackcheck.checks.common import after_load, leak_sensors
+from rackcheck.checks.common.programs import ALL_REDUCE_PERF, BURN, IB_WRITE_BW
+from rackcheck.checks.inventory.gpu_state import gpus_of
+from rackcheck.checks.preflight.allocation import give_back
+from rackcheck.checks.scale_up.collectives import TESTS
+from rackcheck.checks.soak import burn, nics, watch
+from rackcheck.checks.soak.cycles import STALLS, THERMAL, Soak, soaked, throttled
+from rackcheck.comparison import statistics
+from rackcheck.ledger.failure_history import awaiting_repair
+from rackcheck.model import hosts
+from rackcheck.model.artifacts import Asset, SoakTrace, Untested
+from rackcheck.model.criteria import Limit
+from rackcheck.model.finding import SOAK_LOAD, Basis, Finding, Phase, Status
+from rackcheck.model.plan import Domain
+from rackcheck.sdk import gates
+from rackcheck.sdk.check import ACCEPTANCE, CheckOutput, CheckStage, Needs, domain_check, site_check
+from rackcheck.sdk.context import NOT_RUN, Context
+from rackcheck.sdk.facts import Alert, Watched
+from rackcheck.sdk.limits import at_least, at_most, gauges
+
+_RELEASE = "slurm/release"
+
+
+def gate(run: Context, domain: Domain) -> str | None:
+    site = run.plan.site
+    return (
+        gates.beyond_scale_up(run, domain, ALL_REDUCE_PERF.program(site))
+        or gates.tray_load(run, domain, BURN.program(site))
+        or (run.gated and run.remember(("soak voided", domain.name), lambda: _voided(run, domain)))
+        or None
+    )
+
+
+def _voided(run: Context, domain: Domain) -> str | None:
+    """Why a soak now would have to be done again."""
+    found = [each for each in run.found(domain) if each.phase is not Phase.SOAK]
+    failed = run.diagnose(found) if any(each.status is Status.FAIL for each in found) else ()
+    items = [item for item in failed if item.status is Status.FAIL and run.repair_voids_soak(item.code)]
+    assets = (item for item in run.artifacts if isinstance(item, Asset))
+    items += [each.item for each in awaiting_repair(run.plan, assets) if each.subject in domain.racks]
+    return f"the repair of {items[0].part} would void it; --keep-going soaks all the same" if items else None
+
+
+@site_check("soak.release", "slurm", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True, of_every_visit=True)
+def release(run: Context) -> CheckOutput:
+    """Partners, and racks that will not soak, go back to the scheduler, to be repaired and retested meanwhile."""
+    if soaking := [domain for domain in run.loading(Phase.SOAK) if not gate(run, domain)]:
+        others = (domain for domain in (*run.plan.domains, *run.plan.partners) if domain not in soaking)
+        give_back(run, _RELEASE, [tray for domain in others for tray in domain.trays])
+    return ()
+
+
+@domain_check(
+    "soak.give-back",
+    "slurm",
+    needs=Needs.DOMAIN,
+    profiles=ACCEPTANCE,
+    optional=True,
+    stage=CheckStage.WATCH,
+    of_every_visit=True,
+)
+def give_back_rack(run: Context, domain: Domain) -> CheckOutput:
+    """A rack goes back to the scheduler when its own soak ends, while the others go on."""
+    earlier = run.evidence.attempts(f"{_RELEASE}-{run.evidence.visit.number}")
+    is_back = any(set(domain.trays).intersection(each.step.hosts) for each in earlier)
+    if run.visits_that_loaded(domain, Phase.SOAK) and not is_back and len(run.plan.domains) > 1:
+        give_back(run, f"{domain.name}/release", domain.trays)
+    return ()
+
+
+_soak_check = partial(domain_check, needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate)
+
+
+@_soak_check(SOAK_LOAD, "burn", tools=[ALL_REDUCE_PERF, BURN])
+def load(run: Context, domain: Domain) -> CheckOutput:
+    """The domain runs checked collectives and the burn in turn, without a fault, for the hours due."""
+    soak = soaked(run, domain)
+    faults = [each for each in soak.found_by(SOAK_LOAD) if each.status is not Status.SKIPPED or run.gate_reason]
+    yield from faults
+    yield from (Alert(each) for each in soak.alerts() if not soak.is_ended)
+    yield Watched(domain.name, tuple(soak.watched.readings), soak.hours)
+    hours, due = soak.seconds / 3600, run.soak_hours(domain)
+    stalls = tuple(each.hours for each in soak.stalls)
+    powered = round(soak.powered_s / 3600, 3) if soak.powered_s else None
+    if soak.points:
+        yield (SoakTrace(domain.name, tuple(soak.points), round(hours, 3), powered, stalls))
+    yield from gauges("soak.gpu-temperature", "C", soak.hottest_c.items())
+    yield from gauges("soak.gpu-power", "W", soak.peak_w.items())
+    for name, test in TESTS.items():
+        cycles = ((domain.name, round(busbw, 2)) for busbw in soak.busbw.get(test.collective, ()))
+        yield from gauges(f"soak.{name.partition('.')[2]}", "GB/s", cycles, test.path)
+    if hours >= due:
+        power_kw = max(point.power_kw or 0 for point in soak.points)
+        limit = Limit(unit="h", fail=due, source="method.soak_hours", basis=Basis.DERIVED)
+        message = f"{hours:.2f} loaded hours; together its GPUs reached {power_kw:g} kW"
+        yield replace(at_least(hours, limit, domain.name, ""), message=message)
+    elif soak.points or not faults:
+        yield _not_run(run, domain)
+
+
+def _not_run(run: Context, domain: Domain) -> Finding:
+    soak = soaked(run, domain)
+    stopped = f"the soak stopped after {soak.seconds / 3600:.1f} of {run.soak_hours(domain):g} loaded hours"
+    return Finding(Status.SKIPPED, domain.name, stopped if soak.elapsed_s else run.gate_reason or NOT_RUN)
+
+
+@_soak_check(burn.POWER, "underpowered")
+def power(run: Context, domain: Domain) -> CheckOutput:
+    """Each GPU is near its own power limit for most of each burn."""
+    soak = soaked(run, domain)
+    if faults := soak.found_by(burn.POWER):
+        yield from faults
+    elif soak.hottest_c and soak.seconds:
+        share = round(100 * soak.powered_s / soak.seconds, 1)
+        yield Finding(
+            Status.PASS,
+            domain.name,
+            f"every GPU was near its power limit for {share:.0f}% of the soak",
+            share,
+            unit="%",
+        )
+    else:
+        yield _not_run(run, domain)
+
+
+@_soak_check(STALLS, "stall", limits={STALLS: None})
+def stalls(run: Context, domain: Domain) -> CheckOutput:
+    """The collectives lose no time to operations that take many times as long as the rest."""
+    soak = soaked(run, domain)
+    if not soak.collective_s:
+        yield _not_run(run, domain)
+        return
+    lost_s, count = sum(each.lost_s for each in soak.stalls), sum(each.count for each in soak.stalls)
+    finding = at_most(round(100 * lost_s / soak.collective_s, 3), run.plan.limit(STALLS), domain.name, "")
+    finding = replace(
+        finding, message=f"{count:,} stalls cost {lost_s:.0f} s, {finding.value:g}% of the collectives' time"
+    )
+    hours = f", from hour {soak.stalls[0].hours:.3g} to hour {soak.stalls[-1].hours:.3g}" if soak.stalls else ""
+    yield replace(finding, message=finding.message + hours if soak.stalls else "no collective stalled")
+
+
+@_soak_check(nics.CHECK, "nic-slow", tools=[IB_WRITE_BW])
+def nic_load(run: Context, domain: Domain) -> CheckOutput:
+    """Straight after each burn, every NIC clears its floor to the next tray.
+
+    One that was known to be bad is excused.
+    """
+    soak = soaked(run, domain)
+    for nic in nics.unprovable(run, domain) if soak.nic_loads else ():
+        yield Untested(f"the rate of {nic} in the soak", "both its neighbours on the rail are bad", domain.racks)
+    if faults := soak.found_by(nics.CHECK):
+        yield from faults
+    elif soak.nic_loads:
+        yield Finding(Status.PASS, domain.name, f"the NICs cleared the floor after each of {soak.nic_loads} burns")
+    elif len(run.trays_of(domain)) < 2:
+        yield Untested("the NICs in the soak", "it takes two trays", domain.racks)
+    else:
+        yield _not_run(run, domain)
+
+
+@_soak_check(watch.HEALTH, "switch-health", watches_leaks=True)
+def health(run: Context, domain: Domain) -> CheckOutput:
+    """After each cycle no leak sensor is wet and no switch tray has a new issue.
+
+    Counters and logs are read then too.
+    """
+    soak = soaked(run, domain)
+    watched = soak.watched
+    faults = soak.found_by(watch.HEALTH)
+    if leak_sensors.takes_the_risk(run):
+        yield from leak_sensors.unwatched(run, domain, tuple(watched.missed))
+    elif watched.unread:
+        faults += watched.silent
+        yield from leak_sensors.unwatched(run, domain, watched.unread)
+    elif missed := [tray for tray in watched.missed if tray in domain.switch_trays]:
+        message = f"{hosts.fold(missed)} did not answer after some cycles, and did after the last"
+        yield Finding(Status.WARN, domain.name, message, cause="switch-unreachable")
+    yield from faults
+    yield from watched.power_kw.values()
+    if not soak.elapsed_s or soak.lacks_steps:
+        yield _not_run(run, domain)
+    elif not watched.cycles:
+        yield Untested("leaks in the soak", "it had ended before the run gained this check", domain.racks)
+    elif all(each.status.good for each in faults) and (leak_sensors.takes_the_risk(run) or not watched.unread):
+        yield Finding(Status.PASS, domain.name, f"it was read after {watched.cycles} of {soak.cycles} cycles")
+
+
+@_soak_check(THERMAL, "thermal", passes="GPUs never slowed for heat or the power brake", clears=["compute.burn"])
+def thermal(run: Context, domain: Domain) -> CheckOutput:
+    """No thermal or power-brake slowdown, sampled or counted. Idling and the software power cap are normal."""
+    soak = soaked(run, domain)
+    if not soak.hottest_c:
+        yield Finding(Status.SKIPPED, domain.name, run.gate_reason or "no burn has run")
+        return
+    # The driver's own totals catch a slowdown that falls between two samples.
+    before = gpus_of(run, domain, after_load.SOAK_START)
+    after = gpus_of(run, domain, f"-after-soak-{max(run.visits_that_loaded(domain, Phase.SOAK))}")
+    for where, celsius in soak.hottest_c.items():
+        counted = after[where].slowdown_us if where in before and where in after else {}
+        grown = {
+            name: (us - was) / 1e6
+            for name, us in counted.items()
+            if us > (was := before[where].slowdown_us.get(name, us))
+        }
+        finding = at_most(celsius, run.plan.limit("soak.temperature"), where, "its highest temperature")
+        counts = ", ".join(f"{name} for {seconds:g} s" for name, seconds in grown.items())
+        if where in soak.slowdowns:
+            finding = throttled(run, where, celsius, soak.slowdowns[where])
+        elif grown and (finding.status is not Status.PASS or _is_real(run, soak, grown)):
+            finding = replace(finding, status=Status.FAIL, message=f"it throttled: {counts}")
+        elif grown:
+            message = f"the driver counts {counts}, but it never ran hotter than {celsius:g} C"
+            finding = replace(finding, status=Status.WARN, message=message, cause="slowdown-counter")
+        yield finding
+
+
+def _is_real(run: Context, soak: Soak, seconds: dict[str, float]) -> bool:
+    """Whether the counted slowdowns are more than the few seconds of software slowdown that cool GPUs count."""
+    limit = run.plan.limit("soak.slowdown-share")
+    share = 100 * seconds.get("sw_therm_slowdown", 0) / max(soak.seconds, 3600)
+    too_long = at_most(share, limit, "", "").status is Status.FAIL
+    return too_long or seconds.keys() != {"sw_therm_slowdown"}
+
+
+@_soak_check("soak.drift", "drift", optional=True)
+def drift(run: Context, domain: Domain) -> CheckOutput:
+    """Each collective is as fast in the later thirds of the soak as in the first."""
+    limit = run.plan.limit("soak.drift")
+    method, variances = run.plan.criteria.method, []
+    for figure in run.figures(Phase.SCALE_UP):
+        if figure.name in TESTS and (variance := statistics.relative_variance(figure.samples)) is not None:
+            variances.append(variance)
+    noise = statistics.pooled_noise(variances, method.assumed_noise_percent)
+    for collective, values in soaked(run, domain).busbw.items():
+        if len(values) > 1:
+            third = max(len(values) // 3, 1)
+            later = min(fmean(part) for part in (values[third:-third], values[-third:]) if part)
+            gap = statistics.percent_behind(later, fmean(values[:third]))
+            by_chance = statistics.gap_by_chance(method, noise, third, third)
+            widened = limit.model_copy(update={"fail": statistics.widened(limit.fail or 0, by_chance)})
+            finding = at_most(gap, widened, domain.name, f"the drop in {collective} over the soak")
+            yield replace(
+                finding,
+                message=finding.message or f"{collective} moved by {-gap:+.1f}% over the soak",
+                metric=collective,
+            )

@@ -1,0 +1,91 @@
+"""The soak's load on every NIC: a ring of the rack's own trays, so that no rack waits for another."""
+
+import math
+from dataclasses import replace
+
+from rackcheck.checks.common.after_load import is_known_bad
+from rackcheck.checks.common.programs import IB_WRITE_BW
+from rackcheck.checks.links import nic_bandwidth
+from rackcheck.checks.links.nic_bandwidth import Ring
+from rackcheck.model.finding import DataPath, Finding, Status
+from rackcheck.model.plan import Domain
+from rackcheck.sdk.context import Context
+from rackcheck.sdk.limits import at_least
+
+CHECK = "soak.nics"
+_SECONDS = 60
+_SHORTEST_S = 5
+_BROKEN_FLOW = "broken flow"
+
+
+def is_due(run: Context, domain: Domain) -> bool:
+    usable = run.usable(domain, IB_WRITE_BW.program(run.plan.site))
+    return CHECK in run.plan.scope.checks and len(run.trays_of(domain)) > 1 and usable
+
+
+def step_id(domain: Domain, cycle: int) -> str:
+    return f"{domain.name}/nic-bandwidth-soak-{cycle}"
+
+
+def load(run: Context, domain: Domain, cycle: int) -> list[Finding]:
+    """The faults of one round, less those of NICs that were known to be bad before the soak."""
+    seconds = round(max(min(_SECONDS, 100 * run.soak_hours(domain)), _SHORTEST_S))
+    trays = run.trays_of(domain)
+    record = nic_bandwidth.ring_step(run, domain, f"soak-{cycle}", trays=trays, seconds=seconds)
+    if record is None:
+        return [run.skipped(domain.name)]
+    faults = _faults(run, trays, nic_bandwidth.ring_in(run, record))
+    if not faults:
+        return []
+    neighbours = _neighbours(run, trays)
+
+    def is_explained_by(nic: str, fault: Finding) -> bool:
+        return is_known_bad(run, domain, replace(fault, where=nic))
+
+    # A flow is no faster than its slower end, so two bad neighbours explain a NIC that is no worse than they.
+    named = [
+        each
+        for each in faults
+        if each.metric != _BROKEN_FLOW and not is_known_bad(run, domain, each)
+        if each.where not in neighbours or not all(is_explained_by(nic, each) for nic in neighbours[each.where])
+    ]
+    # A flow that broke has two ends. Unless one of them has no flow at all, the sender is named.
+    blamed = {each.where for each in named if each.status is Status.ERROR}
+    return named + [
+        each
+        for each in faults
+        if each.metric == _BROKEN_FLOW
+        if not any(end in blamed or is_explained_by(end, each) for end in (each.where, neighbours[each.where][1]))
+    ]
+
+
+def unprovable(run: Context, domain: Domain) -> list[str]:
+    """The NICs between two that were known to be bad, which have no flow to show their own rate."""
+    neighbours = _neighbours(run, run.trays_of(domain))
+    known = {
+        nic for nic in neighbours if is_known_bad(run, domain, Finding(Status.FAIL, nic, "", math.inf, unit="Gb/s"))
+    }
+    return [nic for nic, others in neighbours.items() if nic not in known and known.issuperset(others)]
+
+
+def _neighbours(run: Context, trays: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    """By NIC: the one that sends to it, and the one that it sends to."""
+    return {
+        f"{tray}/nic{number}": (f"{trays[index - 1]}/nic{number}", f"{trays[(index + 1) % len(trays)]}/nic{number}")
+        for index, tray in enumerate(trays)
+        for number in range(len(run.plan.nics.nics))
+    }
+
+
+def _faults(run: Context, trays: tuple[str, ...], ring: Ring) -> tuple[Finding, ...]:
+    """A bad NIC spoils its flow out and its flow in. Each of its neighbours has one good flow."""
+    if ring.gaps:
+        return tuple(ring.gaps)
+    faults, limit = [], nic_bandwidth.nic_limit(run)
+    for nic in (f"{tray}/nic{number}" for tray in trays for number in range(len(run.plan.nics.nics))):
+        if not (flows := [each[nic] for each in (ring.sent, ring.received) if nic in each]):
+            faults.append(ring.error_of(nic))
+        elif max(flows) < (limit.fail or 0):
+            finding = at_least(max(flows), limit, nic, "its better flow, after the burn,", DataPath.SCALE_OUT)
+            faults.append(replace(finding, weight=0))
+    return (*faults, *(replace(ring.error_of(nic), metric=_BROKEN_FLOW) for nic in ring.complaints))

@@ -1,0 +1,128 @@
+"""Where each rack and the fabric stand: the worst state of their requirements."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rackcheck.ledger.events import RunEvents, layout_of
+from rackcheck.ledger.ledger import Ledger
+from rackcheck.ledger.state import Level, State, is_excused
+from rackcheck.model import hosts
+from rackcheck.model.earlier import Failure, Source
+from rackcheck.model.finding import host_of
+from rackcheck.model.requirements import ChangedRequirement
+from rackcheck.model.site import FABRIC, Rack
+from rackcheck.model.site_status import Stage
+
+
+@dataclass(frozen=True)
+class Standing:
+    name: str
+    stage: Stage
+    basis: RunEvents | None = None
+    """Its latest acceptance; or, if it never had one, the latest run that came nearest."""
+    states: tuple[State, ...] = ()
+    was_accepted: bool = False
+    """By the basis, whatever has happened since."""
+    changed_requirements: tuple[ChangedRequirement, ...] = ()
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.stage in (Stage.ACCEPTED, Stage.SIGNED)
+
+    @property
+    def open_failures(self) -> list[Failure]:
+        return [failure for state in self.states for failure in state.open_failures]
+
+
+def rack_standing(
+    ledger: Ledger, rack: Rack, fabric: RunEvents | None = None, basis: RunEvents | None = None
+) -> Standing:
+    """Where a rack stands. Only a whole acceptance run can accept it, and any run can take that away."""
+    if rack.planned:
+        return Standing(rack.name, Stage.PLANNED)
+    trays = rack.trays
+    own = [run for run in ledger.runs if rack.name in run.racks and run.racks[rack.name].trays == trays]
+    own = [run for run in own if not run.imported and not run.in_service]
+    whole = [run for run in own if run.can_accept]
+    accepting = [run for run in whole if run.racks[rack.name].verdict.is_acceptance]
+    basis = basis or next(reversed(accepting or whole or own), None)
+    supporting = [fabric] if fabric and not fabric.verdict.exit_code else []
+    states = tuple(ledger.states(rack.name, ledger.basis(basis, rack.name, supporting) if basis else None))
+    if basis is None or not basis.can_accept:
+        return Standing(rack.name, Stage.BRING_UP if basis else Stage.UNTESTED, basis, states)
+    accepted = basis.racks[rack.name].verdict.is_acceptance
+    signed = basis.is_signed and any(signer.acceptance for signer in basis.signers)
+    changed = tuple(ledger.changed_requirements(basis, rack.name))
+    return Standing(rack.name, _stage(states, accepted and not changed, signed), basis, states, accepted, changed)
+
+
+def fabric_standing(ledger: Ledger, name: str, basis: RunEvents | None = None) -> Standing:
+    """Where a unit's fabric stands, or the site's. A test of it says nothing of racks that were added afterwards."""
+    layout = layout_of(ledger.site, name)
+    whole = [run for run in ledger.runs if run.fabrics.get(name) == layout]
+    # Pairs of racks are tests of the fabric too, so the racks must have passed in that run as well.
+    passing = [run for run in whole if not run.verdict.exit_code]
+    basis = basis or next(reversed(passing or whole), None)
+    if basis is None:
+        return Standing(name, Stage.UNTESTED)
+    racks = set(ledger.racks_at(name))
+    states = ledger.states(FABRIC, ledger.basis(basis, FABRIC))
+    own = tuple(
+        state
+        for state in states
+        if not state.open_failures
+        or any(racks.intersection(ledger.racks_at(each.item.part)) for each in state.open_failures)
+    )
+    passed = not basis.verdict.exit_code
+    changed = tuple(ledger.changed_requirements(basis, FABRIC))
+    return Standing(name, _stage(own, passed and not changed, basis.is_signed), basis, own, passed, changed)
+
+
+def _stage(states: tuple[State, ...], accepted: bool, signed: bool) -> Stage:
+    worst = max((state.level for state in states), default=Level.MET)
+    if worst is Level.FAILED:
+        return Stage.REJECTED
+    if worst is Level.DUE or not accepted:
+        return Stage.INCOMPLETE
+    return Stage.SIGNED if signed else Stage.ACCEPTED
+
+
+def standings(ledger: Ledger) -> tuple[list[Standing], list[Standing]]:
+    """Where each rack stands; and where each unit's fabric does, with the site's last."""
+    names = dict.fromkeys((*(rack.unit for rack in ledger.site.racks if rack.unit != FABRIC), FABRIC))
+    fabrics = [fabric_standing(ledger, name) for name in names] if len(ledger.domains) > 1 else []
+    return [rack_standing(ledger, rack, fabrics[-1].basis if fabrics else None) for rack in ledger.site.racks], fabrics
+
+
+def since_basis(ledger: Ledger, standing: Standing) -> list[str]:
+    """What has happened since the basis that takes its acceptance away, in words."""
+    return list(dict.fromkeys((*_failures(ledger, standing), *_changes(standing))))
+
+
+def _failures(ledger: Ledger, standing: Standing) -> Iterator[str]:
+    for failure in standing.open_failures:
+        item, policy = failure.item, ledger.policy
+        lapsed = [each for each in ledger.expired if any(map(each.excuses, failure.findings))]
+        if is_excused(failure.findings, policy.waivers):
+            yield f"the waiver of {item.part} is not part of its acceptance"
+        elif lapsed:
+            yield f"the waiver of {lapsed[-1].part} expired on {lapsed[-1].expires}"
+        else:
+            yield f"run {failure.in_words}"
+
+
+def _changes(standing: Standing) -> Iterator[str]:
+    changed: dict[Source | str, dict[str, None]] = defaultdict(dict)
+    failing = {failure.item.part for failure in standing.open_failures}
+    for change in (change for state in standing.states for change in state.disturbed_by):
+        if change.source in (Source.SITE_FILE, Source.PRESUMED):
+            changed[change.words] |= {} if change.part in failing else {change.part: None}
+        else:
+            changed[Source.POSSIBLE if change.source is Source.POSSIBLE else Source.SERIAL][host_of(change.part)] = None
+    for what, names in changed.items():
+        folded = hosts.fold(names) if all(map(hosts.NAME.fullmatch, names)) else ", ".join(names)
+        if names and isinstance(what, Source):
+            yield f"{folded} {'may have changed' if what is Source.POSSIBLE else 'changed'} after its acceptance"
+        elif names:
+            yield f"{folded}: {what}"

@@ -1,0 +1,30 @@
+"""The kinds of run, and how they differ."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Profile(StrEnum):
+    ACCEPTANCE = "acceptance"
+    BRINGUP = "bringup"
+    NIGHTLY = "nightly"
+    QUICK = "quick"
+
+
+@dataclass(frozen=True)
+class Policy:
+    uses_scheduler: bool = True
+    full_repeats: bool = False
+    in_service: bool = False
+    """The racks run users' jobs. The run tests only what is free, and a drained tray or a job's own Xid is no alert."""
+    has_time_budget: bool = False
+    follows_history: bool = False
+    """It compares its figures with their baselines, and its punch list with the last such run's."""
+
+
+POLICIES = {
+    Profile.ACCEPTANCE: Policy(full_repeats=True),
+    Profile.BRINGUP: Policy(uses_scheduler=False),
+    Profile.NIGHTLY: Policy(in_service=True, has_time_budget=True, follows_history=True),
+    Profile.QUICK: Policy(),
+}

@@ -1,0 +1,260 @@
+"""A run's results, as results.json holds them, and the signatures on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from rackcheck.model.artifacts import (
+    Asset,
+    Cable,
+    Counts,
+    ErrorHistory,
+    FreshFigure,
+    Gauges,
+    GpuFigure,
+    LinkMap,
+    Matrix,
+    Measurement,
+    SoakTrace,
+    Transceiver,
+    Untested,
+)
+from rackcheck.model.criteria import Limit
+from rackcheck.model.earlier import EarlierFailure, Night, OpenItem, TrendBaseline
+from rackcheck.model.finding import Diagnosis, Finding, Phase, Place, Status, Verdict
+from rackcheck.model.plan import Repaired, Rescored
+from rackcheck.model.profile import Profile
+from rackcheck.model.waiver import Waiver
+
+NAMESPACE = "rackcheck"
+"""Keeps these signatures from being taken for any other made with the same key."""
+
+
+@dataclass(frozen=True)
+class Signer:
+    stem: str
+    """Its files are signoff/<stem>.json, signoff/<stem>.json.sig and signoff/<stem>.html."""
+    identity: str
+    role: str
+    signed: datetime
+    acceptance: bool
+    """False where the signature only puts a run on record."""
+    accepted_provisional: tuple[str, ...]
+    key: str = ""
+    """The fingerprint of the key. It is read from the signature, and is empty in the statement."""
+
+
+def missing_roles(roles: Sequence[str], signers: Sequence[Signer]) -> tuple[str, ...]:
+    """The required roles that are left when as many as can be are filled, each with a different key."""
+
+    def unfilled(left: Sequence[str], used: frozenset[str]) -> tuple[str, ...]:
+        if not left:
+            return ()
+        keys = {each.key or each.identity for each in signers if each.role.lower() == left[0]} - used
+        return min([*(unfilled(left[1:], used | {key}) for key in keys), (left[0], *unfilled(left[1:], used))], key=len)
+
+    return unfilled(roles, frozenset())
+
+
+@dataclass(frozen=True)
+class Statement:
+    signer: Signer
+    subject: str
+    site: str
+    verdict: Verdict
+    simulated: bool
+    criteria_sha256: str
+    seal_sha256: str
+    """Of SHA256SUMS."""
+    report_sha256: str
+    """Of this signer's copy of the report."""
+    earlier: dict[str, str]
+    """SHA-256 of each file that was already in signoff/, so that no earlier signature can be taken away."""
+    format: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """It is sealed with the run, and takes no part in the verdict."""
+
+    path: str
+    """Relative to the run folder."""
+    about: str
+    size_bytes: int
+    sha256: str
+    attached: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class RackResult:
+    verdict: Verdict
+    phases: dict[Phase, Status]
+    scale_up_score: float | None
+    scale_out_score: float | None
+    domain: str
+    unit: str
+    trays: tuple[str, ...]
+    switch_trays: tuple[str, ...]
+    unusable: tuple[str, ...]
+    """Trays that a large job cannot use: blamed, or unavailable in Slurm."""
+    held_hours: float = 0
+    """For how long this run kept it from others."""
+    loaded_hours: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class FabricResult:
+    verdict: Verdict | None
+    """None where nothing of the fabric's was due."""
+    covers: tuple[str, ...]
+    """The units that the run held whole, and `fabric` if it held the whole site."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepResult:
+    key: str
+    purpose: str
+    hosts: str
+    racks: tuple[str, ...]
+    launched: str
+    started: datetime
+    seconds: float
+    ending: str
+    evidence: tuple[str, ...]
+    offset_s: float = 0
+    """That of its visit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Retest:
+    parent: str
+    found: tuple[Diagnosis, ...]
+    repairs: tuple[Repaired, ...]
+    redone: dict[str, tuple[Phase, ...]]
+    soak_hours: dict[str, float] = field(default_factory=dict)
+    stated: tuple[Repaired, ...] = ()
+    """Those of the repairs that were given with --repair."""
+    assumed: tuple[Repaired, ...] = ()
+    """Those that nobody stated and no serial shows. The rack was tested as if they had been made."""
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """The punch list compared with the previous nightly run's."""
+
+    new: tuple[OpenItem, ...]
+    still_open: tuple[OpenItem, ...]
+    fixed: tuple[OpenItem, ...]
+    nights: tuple[Night, ...]
+
+    @property
+    def by_word(self) -> dict[str, tuple[OpenItem, ...]]:
+        return {"new": self.new, "still open": self.still_open, "fixed": self.fixed}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    format: int = 2
+    verdict: Verdict
+    simulated: bool
+    run: str
+    site: str
+    generation: str
+    shape: str
+    profile: Profile
+    phases: tuple[Phase, ...]
+    started: datetime
+    ended: datetime
+    version: str
+    keep_going: bool
+    imported: bool
+    criteria_digest: str
+    provisional: tuple[str, ...]
+    """The checks that were judged by a provisional limit."""
+    rescored: Rescored | None
+    racks: dict[str, RackResult]
+    fabric: FabricResult
+    diagnoses: tuple[Diagnosis, ...]
+    not_tested: tuple[Untested, ...]
+    waivers: tuple[Waiver, ...]
+    findings: tuple[Finding, ...]
+    retest: Retest | None = None
+    changes: Changes | None = None
+    figures: tuple[Measurement, ...] = ()
+    matrices: tuple[Matrix, ...] = ()
+    link_maps: tuple[LinkMap, ...] = ()
+    assets: tuple[Asset, ...] = ()
+    counts: tuple[Counts, ...] = ()
+    cables: tuple[Cable, ...] = ()
+    soak: tuple[SoakTrace, ...] = ()
+    limits: dict[str, Limit] = field(default_factory=dict)
+    steps: tuple[StepResult, ...] = ()
+    judged_by: str = ""
+    """The version of rackcheck that made these results. `version` is the one that started the run."""
+    judge: str = ""
+    """A digest of the code that made these results. Results of any other judge are made again before they count."""
+    can_accept: bool = False
+    """Whether it was a whole acceptance run, whatever its verdict."""
+    runbooks: dict[str, str] = field(default_factory=dict)
+    """The Markdown of those on the punch list that are not shipped with rackcheck."""
+    gauges: tuple[Gauges, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+    fresh_figures: tuple[FreshFigure, ...] = ()
+    gpu_figures: tuple[GpuFigure, ...] = ()
+
+    offset_s: float = 0
+    """That of its first visit."""
+    stated: tuple[Repaired, ...] = ()
+    """The repairs that were given with --repair."""
+    earlier_failures: tuple[EarlierFailure, ...] = ()
+    required_roles: tuple[str, ...] = ()
+    transceivers: tuple[Transceiver, ...] = ()
+    first_counts: tuple[Counts, ...] = ()
+    """For the trays on the punch list whose counters were read again: the first reading. `counts` has the last."""
+    error_histories: tuple[ErrorHistory, ...] = ()
+    baselines: tuple[TrendBaseline, ...] = ()
+    planned_soak_hours: float | None = None
+    criteria_soak_hours: float | None = None
+    in_runs_folder: bool = False
+    page_suffix: str = ""
+
+    @property
+    def verdicts(self) -> dict[str, Verdict | None]:
+        """The verdicts of the run, of the fabric and of each rack."""
+        of_racks = {name: rack.verdict for name, rack in self.racks.items()}
+        return {"the verdict": self.verdict, "the fabric": self.fabric.verdict, **of_racks}
+
+    @property
+    def original(self) -> str:
+        """The run that collected its evidence."""
+        return self.rescored.run if self.rescored else self.run
+
+    @cached_property
+    def rack_of(self) -> dict[str, str]:
+        """The rack of each tray and switch tray, and of each rack itself."""
+        return {host: name for name, rack in self.racks.items() for host in (name, *rack.trays, *rack.switch_trays)}
+
+    def kind_of(self, where: str) -> str:
+        """`gpu`, `nic`, `tray`, `switch-tray` or `domain` for a place at or inside one, and otherwise `group`."""
+        place = Place.of(where)
+        if place.gpu is not None or place.nic is not None:
+            return "nic" if place.gpu is None else "gpu"
+        return "group" if place.is_joint else self._kinds.get(place.members[0], "group")
+
+    @cached_property
+    def _kinds(self) -> dict[str, str]:
+        kinds: dict[str, str] = {}
+        for name, rack in self.racks.items():
+            kinds |= dict.fromkeys((name, rack.domain), "domain") | dict.fromkeys(rack.trays, "tray")
+            kinds |= dict.fromkeys(rack.switch_trays, "switch-tray")
+        return kinds
+
+    def seen_at(self, finding: Finding) -> datetime:
+        """When its last evidence was taken. A run that was resumed can outlast others that began after it."""
+        return max((self._taken.get(path, self.started) for path in finding.evidence), default=self.started)
+
+    @cached_property
+    def _taken(self) -> dict[str, datetime]:
+        ends = ((step, min(step.started + timedelta(seconds=step.seconds), self.ended)) for step in self.steps)
+        return {path: ended for step, ended in ends for path in step.evidence}

@@ -1,0 +1,225 @@
+"""A run's verdicts and punch list for a terminal, and what its soak proves."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from rackcheck.model import coverage, hosts
+from rackcheck.model.earlier import EarlierFailure
+from rackcheck.model.finding import SOAK_LOAD, Diagnosis, Phase, Status, Verdict
+from rackcheck.model.plan import Repaired
+from rackcheck.model.results import Results
+from rackcheck.model.site import FABRIC
+from rackcheck.model.site_status import SiteStatus
+from rackcheck.model.wording import simulated_mark
+
+
+def sentences(results: Results) -> list[str]:
+    """What the shortest of the soaks that ran to their end proves."""
+    hours = min(
+        (f.value for f in results.findings if f.check == SOAK_LOAD and f.status is Status.PASS and f.value), default=0
+    )
+    if not hours:
+        return []
+    daily, weekly = (1 - math.exp(-hours / every) for every in (24, 168))
+    return [
+        f"A clean soak of {hours:.3g} h shows, with 95% confidence, a mean time between failures above "
+        f"{hours / 3:.3g} h.",
+        f"It catches {daily:.0%} of faults that come once a day, and {weekly:.0%} of those that come once a week.",
+        "It says nothing of wear, or of the uplinks between racks, which the soak does not load.",
+    ]
+
+
+_STYLES = {
+    "green": (Status.PASS, Verdict.ACCEPTED, Verdict.PASSED, "signed"),
+    "yellow": (Status.WARN, Status.WAIVED, Verdict.ACCEPTED_WITH_WAIVERS),
+    "bold red": (Status.FAIL, Verdict.REJECTED),
+    "magenta": (Status.ERROR, Status.INVALID, Verdict.INCOMPLETE),
+}
+_ITEMS_SHOWN = 25
+
+
+def printable(text: str) -> str:
+    """Text without the control characters by which a tool's output could steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def styled(word: str) -> Text:
+    return Text(word, next((style for style, words in _STYLES.items() if word in words), "dim"))
+
+
+def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    built = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        built.add_row(
+            *(cell if isinstance(cell, Text) else Text("-" if cell is None else printable(str(cell))) for cell in row)
+        )
+    return built
+
+
+def show(console: Console, results: Results) -> None:
+    phases = [phase for phase in Phase if phase in results.phases]
+    rows: list[list[object]] = [
+        [
+            name,
+            styled(rack.verdict),
+            *(styled(rack.phases.get(phase, "-")) for phase in phases),
+            rack.scale_up_score,
+            rack.scale_out_score,
+        ]
+        for name, rack in results.racks.items()
+    ]
+    if results.fabric.verdict:
+        rows.append(["fabric", styled(results.fabric.verdict)])
+    narrow = console.width < 110
+    columns = ["Rack", "Verdict", *phases, "Scale-up score", "Scale-out score"]
+    console.print()
+    console.print(
+        table(
+            [*columns[:2], *columns[-2:]] if narrow else columns,
+            [[*row[:2], *row[2:][-2:]] if narrow else row for row in rows],
+        )
+    )
+    if results.imported:
+        figures = [f for f in results.findings if f.path and f.value is not None]
+        _section(
+            console,
+            "Figures",
+            [f"{f.status:<5} {f.path:<9} {f.where}: {f.message} [{'; '.join(f.proofs)}]" for f in figures],
+        )
+    _punch_list(console, "To fix", [item for item in results.diagnoses if not item.status.good], full=True)
+    _punch_list(console, "Warnings and waivers", [item for item in results.diagnoses if item.status.good], full=False)
+    if retest := results.retest:
+        _section(
+            console,
+            f"Retest of {retest.parent}",
+            retest_lines(retest.repairs, retest.redone, retest.soak_hours, retest.assumed),
+        )
+    _section(console, "Earlier failures", [failure_line(each) for each in reversed(results.earlier_failures)])
+    if changes := results.changes:
+        groups = {"New": changes.new, "Still open": changes.still_open, "Fixed": changes.fixed}
+        _section(
+            console,
+            "Since the last nightly run",
+            [f"{name}: {item.part}, {item.cause}" for name, own in groups.items() for item in own],
+        )
+    gaps = [
+        f"{f'{hosts.fold(each.racks)}: ' if each.racks else ''}{each.what}: {each.reason}"
+        for each in results.not_tested
+    ]
+    _section(console, "Not tested", gaps)
+    if results.verdict.is_acceptance:
+        never = "; ".join(each.what for each in coverage.BEYOND)
+        _section(console, "Beyond rackcheck", [never])
+    _section(console, "What the soak proves", sentences(results))
+    marks = [
+        mark
+        for mark, holds in (
+            ("SIMULATED", results.simulated),
+            ("gates lifted", results.keep_going),
+            ("re-scored", results.rescored),
+            ("no soak", results.planned_soak_hours == 0),
+            ("leaks were not watched", any(each.leaves_leaks_unwatched for each in results.not_tested)),
+        )
+        if holds
+    ]
+    if results.verdict is Verdict.PASSED:
+        marks.append("not an acceptance")
+    console.print()
+    console.print(Text.assemble("Verdict: ", styled(results.verdict), f" ({', '.join(marks)})" if marks else ""))
+
+
+def retest_lines(
+    repairs: Iterable[Repaired],
+    redone: Mapping[str, Sequence[Phase]],
+    soak_hours: Mapping[str, float],
+    assumed: Sequence[Repaired] = (),
+) -> list[str]:
+    alike = defaultdict(list)
+    for name, phases in redone.items():
+        loads = (f"{soak_hours[name]:.3g} h of soak" if phase is Phase.SOAK else phase for phase in phases)
+        alike[", ".join(loads)].append(name)
+    return [
+        *(
+            f"{repair.part}: no repair was stated; tested as after a {repair.kind} repair"
+            if repair in assumed
+            else f"{repair.part}: counted as a {repair.kind} repair"
+            for repair in repairs
+        ),
+        *(f"{hosts.fold(names)}: {loads or 'no load, only readings'}" for loads, names in alike.items()),
+    ]
+
+
+def failure_line(failure: EarlierFailure) -> str:
+    runs = f"run {failure.runs[-1]}" + (f" and {len(failure.runs) - 1} before it" if len(failure.runs) > 1 else "")
+    return f"{failure.seen:%Y-%m-%d %H:%M} {failure.part}: {failure.cause} ({runs}). Since then: {failure.since}"
+
+
+def _punch_list(console: Console, title: str, items: list[Diagnosis], full: bool) -> None:
+    if items:
+        console.print(f"\n{title}", style="bold")
+    for item in items[:_ITEMS_SHOWN]:
+        folded = f", {len(item.findings)} findings" if len(item.findings) > 1 else ""
+        console.print(
+            Text.assemble(
+                "  ",
+                styled(item.status),
+                " ",
+                (printable(item.part), "bold"),
+                f": {item.cause} ({item.kind}, {item.confidence}{folded})",
+            )
+        )
+        for line in filter(None, _card_lines(item) if full else (item.detail,)):
+            console.print(Padding(Text(printable(line)), (0, 0, 0, 6), expand=False))
+    if len(items) > _ITEMS_SHOWN:
+        console.print(f"  and {len(items) - _ITEMS_SHOWN} more, in the report")
+
+
+def _card_lines(item: Diagnosis) -> list[str]:
+    moves = (f"{move.cable}: from {move.found} to {move.due}" for move in item.moves)
+    return [item.detail, item.history, item.position, item.far_end and f"far end: {item.far_end}", item.action, *moves]
+
+
+def _section(console: Console, title: str, lines: list[str]) -> None:
+    if lines:
+        console.print(f"\n{title}", style="bold")
+    for line in lines[:_ITEMS_SHOWN] + (
+        [f"and {len(lines) - _ITEMS_SHOWN} more, in the report"] if len(lines) > _ITEMS_SHOWN else []
+    ):
+        console.print(Padding(Text(printable(line)), (0, 0, 0, 2), expand=False))
+
+
+def show_status(console: Console, status: SiteStatus) -> None:
+    names = {FABRIC: "site fabric"} | {
+        each.name: f"{each.name} fabric" for each in status.fabrics if each.name != FABRIC
+    }
+    rows = [
+        [
+            names.get(each.name, each.name),
+            styled(each.stage),
+            each.folder,
+            ", ".join(item.part for item in each.open_items[:3])
+            + (f" and {len(each.open_items) - 3} more" if len(each.open_items) > 3 else "")
+            or None,
+            ", ".join(f"{signer.identity} ({signer.role})" for signer in each.signers) or None,
+        ]
+        for each in sorted((*status.racks, *status.fabrics), key=lambda each: not each.leaks)
+    ]
+    console.print(printable(f"{status.site}{simulated_mark(status.simulated)}"), style="bold")
+    console.print(table(["", "Stage", "Run", "Open items", "Signed by"], rows))
+    _section(
+        console,
+        "Slow, but with too few peers to be sure",
+        [f"{f.where}: {f.message}" for f in status.consistency if f.status is Status.WARN],
+    )
+    _section(console, "Waivers", [f"{each.part}: until {each.expires}, {each.reason}" for each in status.waivers])
+    _section(console, "Earlier failures", [failure_line(each) for each in reversed(status.earlier_failures)])
+    _section(console, "Set aside", [f"{each.run}: {each.reason}" for each in status.lost_runs if each.reason])
+    _section(console, "Before the site can be certified", list(status.obstacles))
+    console.print()

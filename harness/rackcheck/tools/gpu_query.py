@@ -1,0 +1,249 @@
+"""`nvidia-smi -q -x`: each GPU's identity, state, settings and wear."""
+
+import re
+from dataclasses import dataclass, field
+from functools import partial
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from rackcheck.model.site import Site
+from rackcheck.tools.text import Code, Problem, Problems, number, unrecognised
+
+_QUANTITY = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)(?: W| MHz| bank\(s\)|x)?")
+
+
+@dataclass(frozen=True, slots=True)
+class PowerLimit:
+    watts: float | None = None
+    default_watts: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSettings:
+    """Each value is None, or empty, where nvidia-smi prints N/A or has no such element."""
+
+    uuid: str = ""
+    power: PowerLimit = PowerLimit()
+    module_power: PowerLimit = PowerLimit()
+    """That of the board, which two GPUs and their CPU share."""
+    max_sm_mhz: float | None = None
+    max_memory_mhz: float | None = None
+    application_mhz: float | None = None
+    default_application_mhz: float | None = None
+    pcie_generation: float | None = None
+    pcie_width: float | None = None
+    pcie_max_width: float | None = None
+    pcie_replays: float | None = None
+    c2c: bool | None = None
+    mig: bool | None = None
+    """It is on, or will be after the next reset."""
+    ecc_after_reset: bool | None = None
+    correctable_errors: float | None = None
+    """Over the GPU's life."""
+    rows_remapped_for_correctable: float | None = None
+    banks_without_spares: float | None = None
+
+
+def text_under(parent: Element, *tags: str) -> str:
+    """The text under these nested tags, or "". Finding one tag at a time is ten times as quick as finding a path."""
+    element: Element | None = parent
+    for tag in tags:
+        element = None if element is None else element.find(tag)
+    return "" if element is None else (element.text or "").strip()
+
+
+def parse_settings(gpu: Element) -> GpuSettings:
+    """Reads elements like `<current_power_limit>1400.00 W</current_power_limit>`."""
+    text = partial(text_under, gpu)
+
+    def quantity(*tags: str) -> float | None:
+        found = _QUANTITY.fullmatch(text(*tags))
+        return float(found[1]) if found else None
+
+    def switch(*tags: str) -> bool | None:
+        return {"Enabled": True, "Disabled": False}.get(text(*tags))
+
+    def power(tag: str) -> PowerLimit:
+        return PowerLimit(quantity(tag, "current_power_limit"), quantity(tag, "default_power_limit"))
+
+    link = ("pci", "pci_gpu_link_info")
+    counts = [quantity("ecc_errors", "aggregate", f"{memory}_correctable") for memory in ("sram", "dram")]
+    return GpuSettings(
+        uuid=text("uuid") if text("uuid").startswith("GPU-") else "",
+        power=power("gpu_power_readings"),
+        module_power=power("module_power_readings"),
+        max_sm_mhz=quantity("max_clocks", "sm_clock"),
+        max_memory_mhz=quantity("max_clocks", "mem_clock"),
+        application_mhz=quantity("applications_clocks", "graphics_clock"),
+        default_application_mhz=quantity("default_applications_clocks", "graphics_clock"),
+        pcie_generation=quantity(*link, "pcie_gen", "current_link_gen"),
+        pcie_width=quantity(*link, "link_widths", "current_link_width"),
+        pcie_max_width=quantity(*link, "link_widths", "max_link_width"),
+        pcie_replays=quantity("pci", "replay_counter"),
+        c2c=switch("c2c_mode"),
+        mig=switch("mig_mode", "pending_mig") or switch("mig_mode", "current_mig"),
+        ecc_after_reset=switch("ecc_mode", "pending_ecc"),
+        correctable_errors=None if counts == [None, None] else sum(filter(None, counts)),
+        rows_remapped_for_correctable=quantity("remapped_rows", "remapped_row_corr"),
+        banks_without_spares=quantity("remapped_rows", "row_remapper_histogram", "row_remapper_histogram_none"),
+    )
+
+
+MAX_DEPTH = 32
+_LOST = "GPU is lost"
+_UNKNOWN = ("", "N/A", _LOST)
+# The one good value of each health field. N/A is neutral: healthy trays print it.
+_HEALTHY = {
+    "summary": "Healthy",
+    "bandwidth": "Full",
+    "route_recovery_in_progress": "False",
+    "route_unhealthy": "False",
+    "access_timeout_recovery": "False",
+    "incorrect_configuration": "None",
+    "partition_assigned": "True",
+    "gfm_state": "Connected",
+}
+_NEEDS_REPAIR = (
+    "remapped_rows/remapped_row_pending",
+    "remapped_rows/remapped_row_failure",
+    "remapped_banks/bank_remapper_pending",
+    "ecc_errors/aggregate/sram_threshold_exceeded",
+    "ecc_errors/channel_repair_pending",
+    "ecc_errors/tpc_repair_pending",
+    "ecc_errors/unrepairable_memory",
+)
+_POSITION = {"chassis": "chassis_serial_number", "slot": "slot_number", "tray": "tray_index", "module": "module_id"}
+_SLOWDOWNS = ("sw_therm_slowdown", "hw_therm_slowdown", "hw_power_brake")
+
+
+def argv(site: Site) -> tuple[str, ...]:
+    return (site.tools.nvidia_smi, "-q", "-x")
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    bus: str
+    """As the kernel writes it, without the function: `0008:06:00`."""
+    name: str
+    device_id: str
+    serial: str
+    memory_mib: int | None
+    lost: bool
+    recovery_action: str
+    position: dict[str, str]
+    versions: dict[str, str]
+    fabric_faults: tuple[str, ...]
+    domain: str | None
+    """ClusterUUID with CliqueId. Neither names a domain alone."""
+    ecc_enabled: bool | None
+    uncorrectable_since_boot: int | None
+    uncorrectable_ever: int | None
+    rows_remapped: int | None
+    needs_repair: tuple[str, ...]
+    slowdown_us: dict[str, int]
+    temperature_c: float | None = None
+    power_w: float | None = None
+    settings: GpuSettings = field(default_factory=GpuSettings)
+    uuid: str = ""
+    part_number: str = ""
+    """The board's, which is what a vendor replaces."""
+
+
+@dataclass(frozen=True, slots=True)
+class GpuQuery:
+    gpus: tuple[Gpu, ...] = ()
+    problems: Problems = ()
+    too_deep: bool = False
+
+    def summary(self) -> dict[str, object]:
+        return {"gpus": len(self.gpus), "fabric_ready": sum(not gpu.fabric_faults for gpu in self.gpus)}
+
+
+def parse(text: str) -> GpuQuery:
+    """Reads each `<gpu id="00000008:06:00.0">` element."""
+    # Starting at the root leaves out a shell prompt, and the DOCTYPE with any entities that it defines.
+    start, end = text.find("<nvidia_smi_log>"), text.find("</nvidia_smi_log>")
+    if start < 0:
+        return GpuQuery(problems=unrecognised(text, "the XML of nvidia-smi -q -x"))
+    if end < start:
+        return GpuQuery(problems=(Problem(Code.INCOMPLETE, "the XML stops before its closing tag"),))
+    if "<nvidia_smi_log>" in text[end:]:
+        return GpuQuery(problems=(Problem(Code.UNRECOGNISED, "two XML documents; keep one tray's output to a file"),))
+    try:
+        root = ElementTree.fromstring(text[start:end] + "</nvidia_smi_log>")
+    except (ElementTree.ParseError, ValueError) as error:
+        return GpuQuery(problems=(Problem(Code.TOOL_ERROR, f"the XML is not well formed: {error}"),))
+    if root.find("/".join("*" * MAX_DEPTH)) is not None:
+        return GpuQuery(
+            problems=(Problem(Code.UNRECOGNISED, f"the XML is nested more than {MAX_DEPTH} deep"),), too_deep=True
+        )
+    driver = _text(root, "driver_version") or _text(root, "kmd_version")
+    return GpuQuery(tuple(_gpu(element, driver) for element in root.findall("gpu")))
+
+
+def _gpu(gpu: Element, driver: str) -> Gpu:
+    uuid, clique = _text(gpu, "fabric/clusterUuid"), _text(gpu, "fabric/cliqueId")
+    has_domain = re.fullmatch(r"[0-9a-fA-F-]{32,36}", uuid) and uuid.strip("0-") and clique.isdecimal()
+    versions = {
+        "driver": driver,
+        "vbios": _text(gpu, "vbios_version"),
+        "gsp_firmware": _text(gpu, "gsp_firmware_version"),
+    }
+    counters = "clocks_event_reasons_counters/clocks_event_reasons_counters_"
+    return Gpu(
+        bus=gpu.get("id", "").lower().partition(".")[0][-10:],
+        name=_text(gpu, "product_name"),
+        device_id=_text(gpu, "pci/pci_device_id")[:4].lower(),
+        serial=_text(gpu, "serial"),
+        uuid=_text(gpu, "uuid"),
+        part_number=_text(gpu, "board_part_number"),
+        memory_mib=_count(_text(gpu, "fb_memory_usage/total")),
+        lost=any(_LOST in gpu.findtext(path, "") for path in ("serial", "fb_memory_usage/total", "fabric/state")),
+        recovery_action=_text(gpu, "gpu_recovery_action"),
+        position={name: value for name, tag in _POSITION.items() if (value := _text(gpu, f"platformInfo/{tag}"))},
+        versions={name: value for name, value in versions.items() if value},
+        fabric_faults=_fabric_faults(gpu),
+        domain=f"{uuid.lower()}.{clique}" if has_domain else None,
+        ecc_enabled={"Enabled": True, "Disabled": False}.get(_text(gpu, "ecc_mode/current_ecc")),
+        uncorrectable_since_boot=_uncorrectable(gpu, "volatile"),
+        uncorrectable_ever=_uncorrectable(gpu, "aggregate"),
+        rows_remapped=_count(_text(gpu, "remapped_rows/remapped_row_unc")),
+        needs_repair=tuple(path.rpartition("/")[2] for path in _NEEDS_REPAIR if _text(gpu, path) == "Yes"),
+        slowdown_us={name: us for name in _SLOWDOWNS if (us := _count(_text(gpu, counters + name))) is not None},
+        temperature_c=number(_text(gpu, "temperature/gpu_temp").removesuffix(" C")),
+        power_w=_power_w(gpu),
+        settings=parse_settings(gpu),
+    )
+
+
+def _power_w(gpu: Element) -> float | None:
+    """Reads `<average_power_draw>180.36 W`. Driver 555 has only `power_draw`."""
+    texts = (_text(gpu, f"gpu_power_readings/{kind}power_draw") for kind in ("average_", "instant_", ""))
+    return number(next(filter(None, texts), "").removesuffix(" W"))
+
+
+def _fabric_faults(gpu: Element) -> tuple[str, ...]:
+    # The status means nothing until the state is Completed.
+    for name, good in (("state", "Completed"), ("status", "Success")):
+        if (value := _text(gpu, f"fabric/{name}")) != good:
+            return (f"{name} {value or 'N/A'}",)
+    health = {name: _text(gpu, f"fabric/health/{name}") for name in _HEALTHY}
+    return tuple(f"{name} {value}" for name, value in health.items() if value not in ("", _HEALTHY[name]))
+
+
+def _uncorrectable(gpu: Element, period: str) -> int | None:
+    values = [
+        (item.text or "").strip() for item in gpu.findall(f"ecc_errors/{period}/*") if "uncorrectable" in item.tag
+    ]
+    counts = [_count(value) for value in values if value not in _UNKNOWN]
+    return None if not counts or None in counts else sum(filter(None, counts))
+
+
+def _text(element: Element, path: str) -> str:
+    value = text_under(element, *path.split("/"))
+    return "" if value in _UNKNOWN else value
+
+
+def _count(text: str) -> int | None:
+    found = re.fullmatch(r"(\d{1,20})(?: MiB| us)?", text)
+    return int(found[1]) if found else None

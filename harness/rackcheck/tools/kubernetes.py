@@ -1,0 +1,118 @@
+"""kubectl's queries of nodes, and the commands that taint one."""
+
+import json
+from dataclasses import dataclass, field
+
+from rackcheck.model.site import COMPUTE_DOMAINS, DRAINED, HELD, Kubernetes
+from rackcheck.tools.script import script
+from rackcheck.tools.text import Code, Problem, Problems, number, unrecognised
+
+_RIGHTS = (
+    *(f"{verb} {kind}" for kind in ("pods", COMPUTE_DOMAINS) for verb in ("create", "get", "list", "watch", "delete")),
+    "create pods --subresource=exec",
+    "list events",
+)
+_NODE_FIELDS = (
+    ".metadata.name",
+    '.status.conditions[?(@.type=="Ready")].status',
+    ".spec.unschedulable",
+    r".status.allocatable.nvidia\.com/gpu",
+    r".metadata.labels.nvidia\.com/gpu\.clique",
+    r".metadata.labels.nvidia\.com/gpu\.product",
+    ".spec.taints",
+    f".metadata.annotations.{HELD}",
+    f".metadata.annotations.{DRAINED}",
+)
+# Only these fields are asked for, since the answer is stored and others' pods may hold secrets.
+_POD_FIELDS = (
+    ".spec.nodeName",
+    r".spec.containers[*].resources.limits.nvidia\.com/gpu",
+    ".spec.resourceClaims[*].name",
+)
+# can-i exits 1 both for a refusal, when it prints `no`, and for a server that cannot be reached.
+_LIST = f"""
+rights=$1; nodes=$2; pods=$3; shift 3;
+"$@" get nodes --output="$nodes" || exit;
+"$@" get pods --all-namespaces --field-selector=status.phase!=Succeeded,status.phase!=Failed --output="$pods" || exit;
+[ -n "$rights" ] || {{ echo end; exit; }};
+apis=$("$@" api-resources --api-group=resource.nvidia.com --output=name);
+case $apis in *{COMPUTE_DOMAINS}*) ;; *) echo no-compute-domains; rights=;; esac;
+IFS=,; for right in $rights; do unset IFS; answer=$("$@" auth can-i $right);
+  case $answer in yes*) ;; no*) echo "refused|$right";; *) exit 1;; esac; done; echo end
+"""
+_MARK = """
+node=$1; key=$2; words=$3; shift 3;
+"$@" annotate node "$node" --overwrite "$key=$words" && "$@" taint node "$node" --overwrite "$key:NoSchedule"
+"""
+_UNMARK = """
+node=$1; key=$2; shift 2; "$@" taint node "$node" "$key:NoSchedule-" && "$@" annotate node "$node" "$key-"
+"""
+_EACH = 'one=$1; nodes=$2; shift 2; for node in $nodes; do sh -c "$one" rackcheck-mark "$node" "$@" || exit; done'
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    ready: bool
+    cordoned: bool
+    gpus: int
+    clique: str
+    product: str
+    taints: tuple[str, ...]
+    """The keys of those that keep pods away."""
+    hold: str
+    drain_reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    nodes: dict[str, Node] = field(default_factory=dict)
+    busy: frozenset[str] = frozenset()
+    """The nodes on which a pod has GPUs, or claims a device."""
+    problems: Problems = ()
+
+
+def _lines(kind: str, fields: tuple[str, ...]) -> str:
+    return "jsonpath={range .items[*]}" + "|".join((kind, *(f"{{{each}}}" for each in fields))) + '{"\\n"}{end}'
+
+
+def cluster_argv(settings: Kubernetes, for_run: bool = False) -> tuple[str, ...]:
+    """Lists the nodes and their use and, `for_run`, whatever a run would lack: the ComputeDomain API, or a right."""
+    formats = _lines("node", _NODE_FIELDS), _lines("pod", _POD_FIELDS)
+    return script("cluster", _LIST, ",".join(_RIGHTS) * for_run, *formats, *settings.kubectl)
+
+
+def parse_cluster(text: str) -> Cluster:
+    """Reads `node|r01-t01|True||4|3f.1|NVIDIA-GB300|[{"effect":"NoSchedule","key":"a"}]||` and `pod|r01-t01|4|`."""
+    lines = text.splitlines()
+    try:
+        if lines[-1:] != ["end"]:
+            raise ValueError
+        nodes = dict(_node(line) for line in lines if line.startswith("node|"))
+        pods = (line.split("|", 3)[1:] for line in lines if line.startswith("pod|"))
+        busy = frozenset(node for node, gpus, claims in pods if gpus.strip("0 ") or claims)
+    except (ValueError, TypeError, KeyError):
+        return Cluster(problems=unrecognised(text, "a whole listing of the nodes"))
+    lacking = []
+    if "no-compute-domains" in lines:
+        lacking.append("the cluster has no ComputeDomain API; install NVIDIA's DRA driver for GPUs")
+    if refused := [line.removeprefix("refused|") for line in lines if line.startswith("refused|")]:
+        lacking.append(
+            f"you may not {', '.join(refused).replace(COMPUTE_DOMAINS, 'ComputeDomains')}; have the rackcheck Role "
+            "bound to you in this namespace"
+        )
+    return Cluster(nodes, busy, tuple(Problem(Code.TOOL_ERROR, each) for each in lacking))
+
+
+def _node(line: str) -> tuple[str, Node]:
+    _, name, ready, cordoned, gpus, clique, product, taints, hold, reason = line.split("|", len(_NODE_FIELDS))
+    keys = tuple(each["key"] for each in json.loads(taints or "[]") if each["effect"] != "PreferNoSchedule")
+    return name, Node(ready == "True", cordoned == "true", int(number(gpus) or 0), clique, product, keys, hold, reason)
+
+
+def mark_argv(settings: Kubernetes, nodes: tuple[str, ...], key: str, words: str) -> tuple[str, ...]:
+    """Taints the nodes. A taint's value holds no sentence, so the words go in an annotation."""
+    return script("mark", _EACH, " ".join(_MARK.split()), " ".join(nodes), key, words, *settings.kubectl)
+
+
+def unmark_argv(settings: Kubernetes, nodes: tuple[str, ...], key: str) -> tuple[str, ...]:
+    return script("unmark", _EACH, _UNMARK.strip(), " ".join(nodes), key, *settings.kubectl)

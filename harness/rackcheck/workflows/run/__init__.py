@@ -1,0 +1,1 @@
+"""Planning, starting, watching and ending a run."""

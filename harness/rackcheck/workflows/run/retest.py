@@ -1,0 +1,135 @@
+"""Starts a retest of a run, or says what one would cost."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from rackcheck.engine.catalogue import catalogue_for
+from rackcheck.engine.judge import Contents, foresee_retest, judge
+from rackcheck.engine.planner import rack_hours, requirements_of
+from rackcheck.ledger.events import events_of
+from rackcheck.model import hosts
+from rackcheck.model.errors import InputError
+from rackcheck.model.finding import Phase, Status
+from rackcheck.model.plan import Plan
+from rackcheck.model.results import Results
+from rackcheck.model.step import StepKind
+from rackcheck.store import settings
+from rackcheck.store.history import History
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.store.settings import SiteFile
+from rackcheck.workflows import results as run_results
+from rackcheck.workflows.results import SiteReader, requirements_in
+from rackcheck.workflows.run.plan import plan_for
+from rackcheck.workflows.run.retest_plan import options_for, retest_from
+from rackcheck.workflows.run.start import create_folder, warnings_for
+from rackcheck.workflows.run.visit import Concluded, Controls, visit
+from rackcheck.workflows.service.return_trays import with_trays_returned
+from rackcheck.workflows.sign.score import score_by
+from rackcheck.workflows.site import baselines
+from rackcheck.workflows.site.ledger import open_history, open_ledger
+from rackcheck.workflows.site.peers import compare_accepted
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a retest would do."""
+
+    plan: Plan
+    reasons: dict[tuple[str, Phase], list[str]]
+    """Why each domain owes each phase."""
+    rack_hours: dict[str, float]
+    """By domain, if every test passes and no new serial turns up."""
+    warnings: list[str]
+
+
+def retest(
+    path: Path,
+    site: SiteFile,
+    repairs: list[str],
+    racks: list[str],
+    partners: list[str],
+    out: Path | None,
+    controls: Controls,
+    return_drained: bool = False,
+) -> Concluded:
+    parent, history = RunFolder.open(path), open_history(site)
+    with history.locked():
+        if _has_other_criteria(parent, site):
+            # Planning first refuses what is wrong with the command, before anything is written.
+            racks = list(_plan(parent, site, history, repairs, racks, partners)[0].scope.racks)
+            source = settings.own_criteria_file(site.site, site.path)
+            parent, history = score_by(path, site.criteria, source, None, None).folder, open_history(site)
+            controls.observer.note(f"The criteria have changed, so the run was first judged by them: {parent.path}")
+        plan, before, _ = _plan(parent, site, history, repairs, racks, partners)
+        controls.observer.retest_planned(plan, before)
+        for warning in warnings_for(plan):
+            controls.observer.warn(warning)
+
+        def test(held: SiteFile) -> Concluded:
+            own = plan if held is site else _plan(parent, held, history, repairs, list(plan.scope.racks), partners)[0]
+            return visit(create_folder(history, own, held, out, parent), controls, held, history)
+
+        return with_trays_returned(plan, site, controls, test) if return_drained else test(site)
+
+
+def forecast(path: Path, site: SiteFile, repairs: list[str], racks: list[str], partners: list[str]) -> Forecast:
+    """Reads the stored runs alone, and writes nothing."""
+    plan, _, reasons = _plan(RunFolder.open(path), site, open_history(site, read_only=True), repairs, racks, partners)
+    return Forecast(plan, reasons, rack_hours(plan, foresee_retest(plan)), warnings_for(plan))
+
+
+def _plan(
+    parent: RunFolder, site: SiteFile, history: History, repairs: list[str], racks: list[str], partners: list[str]
+) -> tuple[Plan, Results, dict[tuple[str, Phase], list[str]]]:
+    contents = run_results.open_contents(parent)
+    racks = _given_back(contents, racks) if _is_going(parent) else racks
+    if _has_other_criteria(parent, site):
+        contents = contents.under(site.criteria)
+    chosen, before = options_for(contents.plan, racks, partners), judge(contents)
+    plan = plan_for(site, chosen, max(before.ended, history.last_ended() or before.ended))
+    ledger = open_ledger(
+        site,
+        history,
+        events_of(
+            before, contents.plan.site, catalogue_for(contents.plan.site), requirements=requirements_in(contents.plan)
+        ),
+    )
+    reader, folders = SiteReader(site.site, read_only=True), {run.run: run.folder for run in ledger.runs}
+
+    @cache
+    def results_of(run: str) -> Results:
+        return before if run == before.run else reader.results(RunFolder(history.folder / folders[run]))
+
+    slow = [finding for finding in compare_accepted(ledger, results_of) if finding.status is Status.FAIL]
+    plan, debt = retest_from(ledger, plan, contents.plan, before, repairs, slow)
+    reasons = {key: list(filter(None, own)) for key, own in debt.reasons.items()}
+    return baselines.with_earlier(plan, history, ledger), before, reasons
+
+
+def _has_other_criteria(parent: RunFolder, site: SiteFile) -> bool:
+    """Whether what a retest would carry was judged by other limits than the site's are today."""
+    then = parent.plan()
+    if (then.site.generation, then.site.shape) != (site.site.generation, site.site.shape):
+        return False
+    return bool(requirements_of(site.site, site.criteria).criteria_changed_since(requirements_in(then)))
+
+
+def _is_going(run: RunFolder) -> bool:
+    try:
+        with nullcontext() if run.has_results else run.locked():
+            return False
+    except InputError:
+        return True
+
+
+def _given_back(contents: Contents, named: list[str]) -> list[str]:
+    """The racks to retest of a run that is still going: only those that it has finished with."""
+    plan, evidence = contents.plan, contents.evidence
+    releases = (each for each in evidence.records.values() if each.step.kind is StepKind.RELEASE)
+    trays = {tray for each in releases if each.visit == evidence.visit.number for tray in each.step.hosts}
+    free = [rack.name for rack in plan.site.racks if rack.name in plan.scope.racks and trays.intersection(rack.trays)]
+    if not free or not set(free).issuperset(name for text in named for name in hosts.expand(text)):
+        raise InputError(f"{plan.scope.id} is still going, and has given back {hosts.fold(free) or 'no rack'} so far")
+    return named or free

@@ -1,0 +1,1 @@
+"""Taking a tray out of service, making a case for its vendor, and bringing it back."""

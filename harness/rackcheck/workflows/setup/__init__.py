@@ -1,0 +1,1 @@
+"""Writing a site's file, its criteria and its pins."""

@@ -1,0 +1,83 @@
+"""The site certificate's folder."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from rackcheck.ledger.events import PartsSeen, RunEvents
+from rackcheck.model.site_status import SiteStatus
+from rackcheck.store import criteria_file, files, seal
+from rackcheck.store.migrations import certificates as migrations
+from rackcheck.store.run_folder import RunFolder
+from rackcheck.store.settings import SiteFile, own_criteria_file
+from rackcheck.store.site_file import write_copy
+from rackcheck.workflows.results import events_in, results_today
+from rackcheck.workflows.site.ledger import ledger_of, open_history, open_ledger
+from rackcheck.workflows.site.status import cited_runs, status_from
+
+FILE = "certificate.json"
+_LEDGER = "ledger.json"
+
+
+@dataclass(frozen=True)
+class _Frozen:
+    """The events of the runs that the certificate does not hold, so that its status can be worked out again."""
+
+    today: date = date.min
+    site_file: str | None = None
+    runs: tuple[RunEvents, ...] = ()
+    format: int = 2
+
+
+def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
+    """Writes a certificate, with a copy of each signed run so that it verifies anywhere. The caller adds the page."""
+    history = open_history(site)
+    ledger, cited = open_ledger(site, history, now=status.made), cited_runs(status.racks, status.fabrics)
+    sources = {run.run: history.folder / run.folder for run in ledger.runs if run.run in cited}
+    for path in sources.values():
+        seal.refuse_if_changed(path)
+    others, last = [], dict[str, PartsSeen]()
+    for run in ledger.runs:
+        new = tuple(seen for seen in run.parts if last.get(seen.rack) != seen or run.imported)
+        last |= {seen.rack: seen for seen in new if not run.imported}
+        if run.run not in cited:
+            others.append(replace(run, parts=new, can_accept=False, fabrics={}, requirements=None))
+    with files.new_folder(folder):
+        for name, path in sources.items():
+            files.copy(path, folder / "runs" / name, RunFolder(path).is_durable)
+        write_copy(folder, site.text, site.path)
+        own_criteria = own_criteria_file(site.site, site.path)
+        files.write(folder / "criteria.toml", criteria_file.criteria_text(site.criteria), source=own_criteria)
+        files.write(
+            folder / _LEDGER, files.to_json(_Frozen(ledger.today, str(site.path.absolute()), tuple(others)), None)
+        )
+        files.write(folder / FILE, files.to_json(status))
+
+
+def runs_in(folder: Path) -> list[RunFolder]:
+    return [RunFolder(path) for path in sorted((folder / "runs").glob("*"))]
+
+
+def site_file(folder: Path) -> Path | None:
+    """Where the site file was when the certificate was made, if it says."""
+    path = _frozen(folder).site_file
+    return Path(path) if path else None
+
+
+def _frozen(folder: Path) -> _Frozen:
+    return files.read_json(folder / _LEDGER, _Frozen) if (folder / _LEDGER).exists() else _Frozen()
+
+
+def stored_status(folder: Path) -> SiteStatus:
+    return migrations.status(files.read_json(folder / FILE, SiteStatus))
+
+
+def roll_up_again(folder: Path) -> SiteStatus:
+    """The status that the certificate's own runs give today."""
+    inputs, frozen = RunFolder(folder), _frozen(folder)
+    results, events = {}, list(frozen.runs)
+    for run in runs_in(folder):
+        today = results_today(run)
+        results[today.run] = today
+        events.append(events_in(run, today))
+    return status_from(ledger_of(inputs.site(), inputs.criteria(), events, frozen.today), lambda run: results[run.run])

@@ -1,0 +1,1 @@
+"""A site across its runs: its ledger, status, peers, baselines and history."""
