@@ -21,7 +21,6 @@ _KEYWORDS = (
     "set by environment",
     "NCCL version",
     "nvls channels",
-    "NET/Socket",
 )
 """Each line that `Debug.read` takes anything from has one of these, or else says only `via` some transport."""
 _FABRIC_COMPLETED = "3"
@@ -96,10 +95,12 @@ class Debug:
 def lines_worth_reading(text: str) -> list[str]:
     """The debug lines that tell `Debug` something, in order. Of those that name one transport, the first is enough."""
     found = set()
-    for transport in set(_VIA.findall(text)):
+    transports = set(_VIA.findall(text))
+    for transport in transports:
         # The name of one plugin can begin with that of another, as NET/IBext does with NET/IB.
         found.add(next(via.start() for via in _VIA.finditer(text) if via[1] == transport))
-    for keyword in _KEYWORDS:
+    # Every line that went over TCP names a host that is at fault.
+    for keyword in (*_KEYWORDS, *transports & {"NET/Socket"}):
         at = text.find(keyword)
         while at >= 0:
             found.add(at)
