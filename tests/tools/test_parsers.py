@@ -392,14 +392,10 @@ SAMPLES = "".join(
 )
 
 
-@given(edits=EDITS, lines=st.lists(st.sampled_from(SAMPLES.splitlines(keepends=True)), max_size=4))
-def test_calm_samples_read_as_any_others(edits, lines):
-    text = "{}\n" + SAMPLES + "".join(lines)
-    for place, length, inserted in edits:
-        start = int(place * len(text))
-        text = text[:start] + inserted + text[start + length :]
-    # Anything after the last sample keeps them from counting as calm.
-    assert burn.parse(text) == burn.parse(f"{text}\nend")
+@pytest.mark.parametrize("cells", ["[N/A], 990, Not Active", "99, [N/A], Not Active", "99, 990, [N/A]", "99, 990"])
+def test_a_sample_with_a_cell_that_cannot_be_read_counts_as_no_power(cells):
+    gpu = burn.parse(f"{SAMPLES}rackcheck-sample 2, {cells}, Not Active, Not Active\n").gpus[2]
+    assert (gpu.samples, gpu.hottest_c, gpu.watts[3:]) == (3, 64, (0,))
 
 
 def test_each_sample_of_a_burn_is_kept_in_order():

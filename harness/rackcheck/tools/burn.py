@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 
-from pydantic_core import from_json
-
 from rackcheck.model.site import Site
 from rackcheck.tools.script import script
 from rackcheck.tools.signatures import MAX_LINE
@@ -36,9 +34,7 @@ smi=$1; shift; samples=$(mktemp) || exit 1;
   "$smi" --query-gpu={_FIELDS} --format=csv,noheader,nounits >>"$samples"; tick=$((tick + 1)); done) >/dev/null 2>&1 &
 "$@"; code=$?; kill $!; echo; sed 's/^/rackcheck-sample /' "$samples"; rm -f "$samples"; exit $code
 """
-_SAMPLE = re.compile(r"^rackcheck-sample (\d{1,3}),([^,\n]*),([^,\n]*),([^,\n]*),([^,\n]*),([^,\n]*)$", re.M)
-_TAG, _CALM = "rackcheck-sample ", ", Not Active" * len(SLOWDOWNS) + "\n"
-_NUMBERS = re.compile(r"(?:[0-9], [1-9][0-9]{0,2}+, [1-9][0-9]{0,4}+\.[0-9][0-9]\|)+")
+_SAMPLE = re.compile(r"^rackcheck-sample (\d{1,3}),([^,\n]*),([^,\n]*),(.*)", re.M)
 
 
 def is_level_3(argv: Sequence[str]) -> bool:
@@ -115,7 +111,7 @@ class Burn:
 
 def parse(text: str) -> Burn:
     """Reads `rackcheck-sample 2, 71, 1320.55, Not Active, Not Active, Not Active`, and `dcgmi diag`'s JSON."""
-    gpus, lost = (calm, ()) if (calm := _calm_samples(text)) else _samples(text)
+    gpus, lost = _samples(text)
     document = first_object(text)
     diagnostic = table(document, "DCGM Diagnostic") or table(document, "DCGM GPU Diagnostic")
     results = tuple(
@@ -130,46 +126,44 @@ def parse(text: str) -> Burn:
 
 def _samples(text: str) -> tuple[dict[int, GpuUnderLoad], tuple[int, ...]]:
     """Each GPU that gave a sample which can be read, and the GPUs that were lost."""
-    read: dict[int, list[tuple[float, float, list[str]]]] = defaultdict(list)
-    in_order: dict[int, list[float]] = defaultdict(list)
-    lost: set[int] = set()
-    for index, temperature, power, *reasons in _SAMPLE.findall(text):
-        gpu, celsius, watts, states = int(index), number(temperature), number(power), [*map(str.strip, reasons)]
-        if "GPU is lost" in temperature:
-            lost.add(gpu)
-        if celsius is None or watts is None or not set(states) <= {"Active", "Not Active"}:
-            in_order[gpu].append(0)
-            continue
-        in_order[gpu].append(watts)
-        read[gpu].append((celsius, watts, [name for name, on in zip(SLOWDOWNS, states, strict=True) if on == "Active"]))
-    gpus = {}
-    for gpu, own in read.items():
-        temperatures, powers, slowdowns = zip(*own, strict=True)
-        gpus[gpu] = GpuUnderLoad(
-            max(temperatures), max(powers), frozenset().union(*slowdowns), len(own), tuple(in_order[gpu])
-        )
+    by_gpu: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+    for sample in _SAMPLE.findall(text):
+        by_gpu[sample[0]].append(sample)
+    gpus, lost = {}, []
+    for index, samples in by_gpu.items():
+        _, temperatures, powers, reasons = zip(*samples, strict=True)
+        if any("GPU is lost" in cell for cell in set(temperatures)):
+            lost.append(int(index))
+        if gpu := _under_load(temperatures, powers, reasons):
+            gpus[int(index)] = gpu
     return gpus, tuple(sorted(lost))
 
 
-def _calm_samples(text: str) -> dict[int, GpuUnderLoad] | None:
-    """The same, read by columns, if every GPU was read each time and none slowed. A soak has millions of such lines."""
-    start = 0 if text.startswith(_TAG) else text.find(f"\n{_TAG}") + 1
-    if not text.startswith(_TAG, start) or text.find("|", start) >= 0:
+def _under_load(temperatures: Sequence[str], powers: Sequence[str], reasons: Sequence[str]) -> GpuUnderLoad | None:
+    """One GPU's samples, column by column. A sample counts only if each of its cells can be read."""
+    celsius_in = {cell: number(cell) for cell in set(temperatures)}
+    slowdowns_in = {cell: _slowdowns(cell) for cell in set(reasons)}
+    read_celsius, in_order = [], []
+    slowdowns: set[str] = set()
+    for temperature, power, reason in zip(temperatures, powers, reasons, strict=True):
+        celsius, watts, active = celsius_in[temperature], number(power), slowdowns_in[reason]
+        if celsius is None or watts is None or active is None:
+            in_order.append(0.0)
+            continue
+        in_order.append(watts)
+        read_celsius.append(celsius)
+        slowdowns |= active
+    if not read_celsius:
         return None
-    # What is left of each line is three numbers, and a JSON parser is the quickest to read them.
-    numbers = (text[start + len(_TAG) :] + _TAG).split(_CALM + _TAG)
-    if not _NUMBERS.fullmatch("|".join(numbers)):
+    return GpuUnderLoad(max(read_celsius), max(in_order), frozenset(slowdowns), len(read_celsius), tuple(in_order))
+
+
+def _slowdowns(cells: str) -> set[str] | None:
+    """The slowdowns that ` Active, Not Active, Not Active` shows, or None if it cannot be read."""
+    states = [cell.strip() for cell in cells.split(",")]
+    if len(states) != len(SLOWDOWNS) or not set(states) <= {"Active", "Not Active"}:
         return None
-    cells = from_json(f"[{','.join(numbers[:-1])}]")
-    indexes = cells[::3]
-    count = max(indexes) + 1
-    if indexes != list(range(count)) * (len(indexes) // count):
-        return None
-    columns = ((cells[3 * gpu + 1 :: 3 * count], tuple(cells[3 * gpu + 2 :: 3 * count])) for gpu in range(count))
-    return {
-        gpu: GpuUnderLoad(float(max(celsius)), max(watts), frozenset(), len(watts), watts)
-        for gpu, (celsius, watts) in enumerate(columns)
-    }
+    return {name for name, state in zip(SLOWDOWNS, states, strict=True) if state == "Active"}
 
 
 def _tables(value: object) -> list[dict[str, object]]:
