@@ -32,8 +32,8 @@ SOAK = (
 LINK, GPU, NIC = "r01-t03/gpu2/link11", "r01-t03/gpu2", "r01-t03/nic1"
 
 
-def site(*faults, racks=1, hours=3, **keys):
-    return small_plan(racks, *faults, checks=SOAK, simulator={"soak_hours": hours}, **keys)
+def site(*faults, racks=1, hours=3, traits=(), **keys):
+    return small_plan(racks, *faults, checks=SOAK, simulator={"soak_hours": hours, "traits": list(traits)}, **keys)
 
 
 def soak(*faults, edit=None, **keys):
@@ -147,11 +147,11 @@ def test_the_power_of_a_rack_is_summed_by_the_time_of_the_samples():
     assert max(point.power_kw or 0 for point in trace.points) == 4 * (1.4 + 3 * 1.0)
 
 
-@pytest.mark.parametrize(("status", "ends"), [("Skip", True), ("Warn", False)])
-def test_a_dcgm_test_that_is_skipped_or_warns_does_not_pass(status, ends):
+@pytest.mark.parametrize("status", ["Skip", "Warn", "Fail"])
+def test_a_dcgm_test_that_gives_no_reason_neither_passes_nor_rejects(status):
     edit = swap(r'(?s)("name": "targeted_power".*?)"Pass"', rf'\1"{status}"', 1)
     results = soak(edit=("soak-1-burn", edit, "r01-t03"), hours=1)
-    assert (results.verdict, results.racks["r01"].loaded_hours < 1) == ("incomplete", ends)
+    assert (results.verdict, results.racks["r01"].loaded_hours < 1) == ("incomplete", True)
 
 
 def test_a_few_stalls_are_shown_though_the_floor_is_cleared():
@@ -233,10 +233,9 @@ def waived(plan, contents):
     return replace(plan, waivers=(Waiver("r01", None, "agreed", "the customer", date.max, START, (), keys),))
 
 
-def test_a_warning_hides_no_later_failure_of_the_same_gpu():
-    warns = swap(r'(?s)("name": "diagnostic".*?)"Pass"', r'\1"Warn"', 1)
-    results = soak("burn-fails:r01-t03/gpu0@1.2", edit=("soak-1-burn", warns, "r01-t03"))
-    assert (results.verdict, results.racks["r01"].loaded_hours < 2) == ("rejected", True)
+def test_a_counted_slowdown_in_dcgm_hides_no_later_failure_of_the_same_gpu():
+    results = soak("burn-fails:r01-t03/gpu0@1.2", traits=["cool-thermal-counter"])
+    assert (results.verdict, 1 < results.racks["r01"].loaded_hours < 2) == ("rejected", True)
 
 
 @pytest.mark.parametrize(
@@ -343,3 +342,14 @@ def test_the_fingerprint_changes_with_the_lines_that_count_and_with_a_failure():
 
     assert counters(1, 0) == counters(2, 0)
     assert len({each["nvlink"] for each in (counters(1, 0), counters(1, 1), counters(1, 0, code=9))}) == 3
+
+
+def test_a_gpu_that_is_low_in_the_steered_half_is_found_though_all_are_low_in_the_first():
+    results = soak(f"underpowered:{GPU}", traits=["dcgm-uneven-power"], hours=1)
+    assert punch_list(results) == [(GPU, "underpowered")]
+
+
+def test_a_capped_gpu_does_not_lower_the_others_power_target():
+    results = soak(f"gpu-capped:{GPU}:0.5", hours=0.5)
+    burns = [step.launched for step in results.steps if "-burn" in step.key]
+    assert burns and all("target_power=1399" in launched for launched in burns)

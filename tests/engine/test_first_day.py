@@ -95,7 +95,7 @@ def test_a_fault_is_named_in_the_words_of_the_tool(fault, part, cause, words):
 
 def test_a_dcgm_test_that_could_not_run_is_no_hardware_fault():
     results = small_run(1, "dcgm-busy:r01-t03")
-    assert (results.verdict, punch_list(results)) == ("incomplete", [("r01-t03", "burn-setup")])
+    assert (results.verdict, punch_list(results)) == ("incomplete", [("r01-t03/gpu0", "burn-setup")])
 
 
 def test_preflight_lists_every_set_up_fault_in_its_first_minutes():

@@ -287,3 +287,25 @@ def test_discover_finds_the_racks_of_a_partition_without_ssh(racks, tmp_path):
     assert (site["generation"], site["fabric"]["nic_profile"]) == ("gb300", "connectx-8")
     assert "short rack: r02 has 2 of 18 trays" in said
     assert racks.slurm.jobs() == []
+
+
+@pytest.mark.parametrize("ending", ["stop", "cancelled job"])
+def test_dcgmi_gets_its_signal_and_has_time_to_end_the_burn(racks, tmp_path, ending):
+    def burn(call):
+        if call.argv[0] != "dcgmi" or "--enable-heartbeat" not in call.argv:
+            return None
+        ended, started = tmp_path / f"ended-{call.host}", tmp_path / f"started-{call.host}"
+        return (
+            f"trap 'trap : TERM; sleep 1; touch {ended}; exit 226' TERM; touch {started}; while :; do sleep 0.2; done"
+        )
+
+    site = racks.site(tmp_path, intercept=burn)
+    process = racks.start("run", "--site", site, "--phase", "soak", *ONE_RACK, "--out", tmp_path / "run")
+    wait_until(lambda: len(list(tmp_path.glob("started-*"))) == 2 or process.poll() is not None, 180)
+    if ending == "stop":
+        process.terminate()
+    else:
+        racks.slurm.run("scancel", *racks.slurm.jobs())
+    finish(process, 3)
+    assert sorted(path.name for path in tmp_path.glob("ended-*")) == ["ended-r01-t01", "ended-r01-t02"]
+    assert {code for _, code in open_items(results_of(tmp_path / "run"))} == {"interrupted"}

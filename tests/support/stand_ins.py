@@ -105,7 +105,7 @@ class StandIns(socketserver.ThreadingTCPServer):
         # Many more connection lines than are worth keeping, as NCCL writes.
         debug += "".join(line * 40 for line in debug.splitlines(keepends=True) if " via " in line)
         # The burn must outlast one sample, and a failing rank must let rank 0 print first.
-        pause = 2 if argv[0] == "dcgmi" else 1 if rank and reply.code else 0
+        pause = 2 if argv[:2] == ("dcgmi", "diag") else 1 if rank and reply.code else 0
         wait = "exec sleep 600" if math.isinf(reply.seconds) else f"sleep {pause}" if pause else ":"
         return (
             f"printf %s {quote(reply.stdout)}; printf %s {quote(reply.stderr)} >&2; "

@@ -318,18 +318,6 @@ def test_tools_that_print_good_records_and_then_fail():
     assert codes(ibnetdiscover.parse("# Topology file: generated on Monday\n")) == ["incomplete"]
 
 
-def test_every_result_of_dcgmi_is_walked():
-    results = [
-        {"entity_id": 0, "status": "Pass"},
-        {"entity_id": 2, "status": "Fail", "warnings": [{"warning": "too hot"}]},
-    ]
-    text = json.dumps({"DCGM Diagnostic": {"test_categories": [{"tests": [{"name": "memory", "results": results}]}]}})
-    assert burn.parse(text).results == (
-        burn.Result("memory", 0, "pass", ""),
-        burn.Result("memory", 2, "fail", "too hot"),
-    )
-
-
 @pytest.mark.parametrize(
     ("state", "free", "in_reservation"),
     [

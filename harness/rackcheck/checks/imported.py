@@ -11,17 +11,18 @@ from rackcheck.checks.nvlink.link_status import gpu_gbyte_s
 from rackcheck.checks.scale_out import pairing, rack_pairs
 from rackcheck.checks.scale_up import collectives, single_tray
 from rackcheck.checks.scale_up import nvbandwidth as copies
+from rackcheck.checks.soak import burn
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import Artifact
 from rackcheck.model.errors import InputError
-from rackcheck.model.finding import DataPath, Finding, Status
+from rackcheck.model.finding import SOAK_LOAD, DataPath, Finding, Status
 from rackcheck.model.plan import Plan
 from rackcheck.model.site import FABRIC
 from rackcheck.model.step import JOB, Origin, Record
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least, bandwidth_limit
 from rackcheck.sdk.readings import fault_of, finding_of
-from rackcheck.tools import detect, ibstat, mlxlink, nccl_run, nvbandwidth, perftest, signatures
+from rackcheck.tools import dcgm, detect, ibstat, mlxlink, nccl_run, nvbandwidth, perftest, signatures
 from rackcheck.tools.nccl import REQUIRED, Collective
 from rackcheck.tools.signatures import ToolError
 
@@ -86,6 +87,8 @@ def judge(run: Context, record: Record, origin: Origin) -> Iterator[Judged]:
             yield _unread("scale-up.all-reduce", parsed.exit_error or parsed.value.problems[0].message)
     elif record.step.purpose == "nvbandwidth":
         yield from _copies(run, record, origin)
+    elif record.step.purpose == detect.DCGM.name:
+        yield _diagnostic(run, record, origin)
     elif record.step.purpose == detect.ERROR_OUTPUT.name:
         parsed_error = run.evidence.parsed(record, signatures.parse)[JOB]
         if failure := parsed_error.value.failure:
@@ -223,6 +226,18 @@ def _copies(run: Context, record: Record, origin: Origin) -> Iterator[Judged]:
             yield Judged(name, tuple(copies.judge_bisect(run, where, [proven], limit)), placed)
         else:
             yield Judged(name, tuple(copies.judge_matrix(run, where, proven, limit, None)), placed)
+
+
+def _diagnostic(run: Context, record: Record, origin: Origin) -> Judged:
+    """DCGM's output says neither how long it ran nor at what power, so it can fail a tray but never pass its soak."""
+    if len(origin.declared) != 1:
+        return _unread(SOAK_LOAD, "it does not name its tray; import it again with --nodes")
+    [tray] = origin.declared
+    diagnostic = run.evidence.parsed(record, dcgm.parse)[JOB].value
+    findings = [burn.finding_for(tray, error) for error in diagnostic.errors]
+    findings += [Finding(Status.ERROR, tray, problem.message, cause="burn-setup") for problem in diagnostic.problems]
+    clean = Finding(Status.SKIPPED, tray, "dcgmi diag found no fault, but it does not stand for a soak")
+    return Judged(SOAK_LOAD, tuple(findings or [clean]))
 
 
 def _one_port(run: Context, record: Record, origin: Origin) -> Judged:

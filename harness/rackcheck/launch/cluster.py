@@ -58,10 +58,11 @@ class ClusterLauncher:
         return datetime.now(UTC)
 
     def stop(self) -> None:
+        self.slurm.end_loads()
         self._stop.set()
 
     def close(self) -> str | None:
-        self._stop.set()
+        self.stop()
         self._threads.shutdown()
         try:
             return self.scheduler.clean_up()

@@ -13,8 +13,10 @@ from rackcheck.model.step import Step, StepKind
 TIMEOUT_CODES = (124, 137)
 """What `timeout` exits with when its TERM, or then its KILL, ended the command."""
 # One srun serves a whole rack, so each task says which tray it is on and how its command ended. A program that is
-# built with MPI and finds a step's variables would wait for other ranks, so they are removed.
+# built with MPI and finds a step's variables would wait for other ranks, so they are removed. After a TERM, the task
+# waits for its command, since Slurm kills whatever a task leaves behind.
 _EACH_TRAY = (
+    'trap "exit 143" TERM; '
     'export RACKCHECK_HOST=$SLURMD_NODENAME; echo "rackcheck-host $RACKCHECK_HOST" >&2; '
     "unset SLURM_JOBID SLURM_JOB_ID SLURM_STEPID SLURM_STEP_ID SLURM_NODELIST; "
     'timeout --foreground -k 10 "$@"; echo "rackcheck-exit $?" >&2'

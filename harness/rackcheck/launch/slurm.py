@@ -16,6 +16,8 @@ from rackcheck.model.step import JOB, Exit, ExitReason, Output, Step, StepKind
 _QUERY_S = 60
 _LAUNCH_S = 300
 """What srun or salloc may take beyond its own time limit. A prolog that starts IMEX can take 95 s."""
+_WIND_DOWN_S = 10
+"""How long a load has to end by itself after a TERM."""
 _NO_CONTROLLER = re.compile(
     r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted|Connection refused"
     # What a restarted controller says of a step until the nodes have registered with it again.
@@ -45,6 +47,8 @@ class Slurm:
         self._touched = False
         self._resizing = Lock()
         self._with_container: set[str] = set()
+        self._running_loads: set[str] = set()
+        self._is_ending_loads = False
 
     def holds(self, tray: str) -> bool:
         return tray in self._job_of
@@ -121,12 +125,35 @@ class Slurm:
             argv = self._commands.srun(step, own, job)
             launched.append(shlex.join(argv))
             limit_s = step.command.limit_s + (0 if step.kind is StepKind.MPI else _LAUNCH_S)
+            if step.kind is StepKind.LOAD:
+                self._running_loads.add(step.key)
             output = self.query(argv, limit_s, private=self._private if step.runs_a_test_program else None)
+            self._running_loads.discard(step.key)
             output = replace(output, exit=self._explain(output, step, job))
             if step.kind is StepKind.MPI:
                 return launched[0], {JOB: output}
             outputs |= _by_tray(output, own, step)
         return "; ".join(launched), {tray: outputs[tray] for tray in trays}
+
+    def end_loads(self) -> None:
+        """Lets the running loads end by themselves. Call it before ending srun, which passes on only a KILL."""
+        if self._running_loads and not self._is_ending_loads:
+            self._is_ending_loads = True
+            self._wind_down()
+
+    def _wind_down(self) -> list[str]:
+        """Sends a TERM to this run's steps, and gives those that it did not end."""
+        if steps := self._own_steps():
+            self.query(["scancel", "--signal=TERM", *steps], stop=Event())
+        deadline = time.monotonic() + _WIND_DOWN_S
+        while steps and time.monotonic() < deadline:
+            time.sleep(0.5)
+            steps = self._own_steps()
+        return steps
+
+    def _own_steps(self) -> list[str]:
+        listed = self.query(["squeue", "--noheader", "--all", "--steps", "--format=%i %j"], stop=Event()).stdout
+        return re.findall(rf"^(\d+\.\d+) {re.escape(self._commands.job_name)}$", listed, re.M)
 
     def _remove_container(self, trays: set[str]) -> None:
         """Removes the run's container before the trays are given back, since only a step can reach them."""
@@ -146,6 +173,8 @@ class Slurm:
         said = output.stderr
         if output.exit.ending is not ExitReason.EXITED or (output.exit.code == 0 and "CANCELLED AT" not in said):
             return output.exit
+        if self._is_ending_loads:
+            return Exit(ExitReason.INTERRUPTED, note="the run was stopped")
         codes = [int(ended[1] or 139) for ended in _TASK_ENDED.finditer(said)]
         own = next((code for code in codes if code not in _SIGNALLED), None)
         if own is None and _MPI_ABORT.search(said):
@@ -187,12 +216,8 @@ class Slurm:
         if not (self._touched or always):
             return None
         name, never = self._commands.job_name, Event()
-        steps = self.query(["squeue", "--noheader", "--all", "--steps", "--format=%i %j"], stop=never).stdout
-        mine = [
-            line.split()[0] for line in steps.splitlines() if line.endswith(f" {name}") and re.match(r"\d+\.\d+ ", line)
-        ]
-        if mine:
-            self.query(["scancel", *mine], stop=never)
+        if steps := self._wind_down():
+            self.query(["scancel", *steps], stop=never)
         self._remove_container(self._with_container)
         self.query(["scancel", f"--name={name}"], stop=never)
         for _ in range(150):

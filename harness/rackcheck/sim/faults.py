@@ -26,6 +26,7 @@ class Trait(StrEnum):
     NO_SMI_DEVICE = "no-smi-device"
     SWITCH_FIRMWARE_UNREAD = "switch-firmware-unread"
     DCGM_UNKNOWN_GPU = "dcgm-unknown-gpu"
+    DCGM_UNEVEN_POWER = "dcgm-uneven-power"
     TWO_NCCL_TESTS = "two-nccl-tests"
     NO_PYTORCH = "no-pytorch"
     NO_NVME_CLI = "no-nvme-cli"

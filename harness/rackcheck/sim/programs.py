@@ -17,6 +17,8 @@ from rackcheck.sim.world import Call, Reply, World
 
 Program = Callable[[World, Call], Reply]
 _WATTS = re.compile(r"(\d\.\d\d)(?=,)")
+_WHOLE_WATTS = re.compile(r"\d+(?=\.\d\d,)")
+_CHECKED_GEMM_WATTS = "700"
 _LAST_WATTS = [f"{number / 100:.2f}" for number in range(1000)]
 _MORE_COLLECTIVES = ("all_gather_perf", "reduce_scatter_perf", "sendrecv_perf")
 PROGRAMS: dict[str, Program] = {
@@ -159,6 +161,9 @@ def _burn(world: World, call: Call) -> Reply:
         head, wanders, tail = _WATTS.split(line) if _WATTS.search(line) else (line, "", "")
         drawn = draw.choices(_LAST_WATTS if wanders else [""], k=count)
         by_gpu.append([f"rackcheck-sample {head}{watts}{tail}\n" for watts in drawn])
+    if Trait.DCGM_UNEVEN_POWER in world.traits and not world.site.tools.burn:
+        for own in by_gpu:
+            own[: count // 2] = [_WHOLE_WATTS.sub(_CHECKED_GEMM_WATTS, line) for line in own[: count // 2]]
     samples = "".join(chain.from_iterable(zip(*by_gpu, strict=True)))
     return replace(reply, stdout=f"{reply.stdout}\n{samples}")
 

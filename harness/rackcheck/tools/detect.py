@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rackcheck.tools import (
+    dcgm,
     gpu_query,
     ibnetdiscover,
     ibstat,
@@ -51,9 +52,11 @@ NVBANDWIDTH = Kind(
 KERNEL_LOG = Kind("kernel-log", kernel_log.MARK, kernel_log.parse)
 GPU_QUERY = Kind("gpu-query", r"<nvidia_smi_log>", gpu_query.parse)
 REDFISH = Kind("redfish", redfish.MARK, redfish.parse)
+DCGM = Kind("dcgm", dcgm.MARK, dcgm.parse)
 KINDS = (
-    # First, since an event log may quote any other tool.
+    # These come first, since an event log or a DCGM error may quote any other tool.
     REDFISH,
+    DCGM,
     GPU_QUERY,
     NCCL,
     NVBANDWIDTH,
@@ -75,6 +78,7 @@ _INSTEAD = {
     r"NVSMI LOG|ClusterUUID +:": "this is the text of nvidia-smi -q; save the XML instead: nvidia-smi -q -x",
     r'"nvbandwidth"\s*:': "this is nvbandwidth's JSON, which is wrong across trays; run it without -j",
     r'"out_of_bounds"': "this is the JSON of nccl-tests; save its standard output instead",
+    r"\| Diagnostic +\| Result": "this is the table of dcgmi diag; save the JSON: dcgmi diag -r 3 -j",
     r"Operational Info|Raw Physical BER": "this is mlxlink's text; save the JSON: mlxlink -d DEVICE -m -c --json",
     r'"(?:nmxc-conn|nmx-controller|num-gpus|acp\d+|status-led)"': (
         "this is a switch tray's JSON, which only a run reads; list the rack's switches in the site file"

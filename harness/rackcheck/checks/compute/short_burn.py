@@ -29,7 +29,7 @@ def short_burn(run: Context, domain: Domain) -> CheckOutput:
     }
     trays = tuple(tray for tray in run.held_in(domain) if tray not in broken)
     burned = burn.launch(run, domain, f"{domain.name}/short-burn", trays, _SECONDS)
-    faults = (*burned.faults, *burned.doubts, *burned.underpowered, *burned.throttled)
+    faults = (*burned.faults, *burned.underpowered, *burned.throttled)
     yield from faults
     yield from (
         Finding(Status.SKIPPED, tray, "the tray could not be loaded")

@@ -7,7 +7,6 @@ from statistics import median
 
 from rackcheck.checks.common.after_load import SOAK_START
 from rackcheck.checks.inventory.gpu_state import gpus_of
-from rackcheck.model.criteria import Limit
 from rackcheck.model.finding import Finding, Phase, Status
 from rackcheck.model.plan import Domain
 from rackcheck.model.step import Command, ExitReason, Record, StepKind
@@ -15,7 +14,7 @@ from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least
 from rackcheck.sdk.readings import fault_of
 from rackcheck.sdk.summaries import Parsed
-from rackcheck.tools import burn
+from rackcheck.tools import burn, dcgm
 
 POWER = "soak.power"
 _LIMIT_S = 3 * 3600
@@ -24,7 +23,16 @@ _OVERRUN_S = 900
 _BURN_STEPS = 3
 """A burn lasts this many times `method.soak_step_minutes`, which is how long the collective between two burns does."""
 _START_UP_SAMPLES = 2
-"""DCGM's two tests each take some seconds to start."""
+"""The samples that may pass before a load has reached its power."""
+_A_TEST_FAILED = 226
+"""The exit code of `dcgmi diag` when a test failed, and DCGM does not ask for a GPU to be isolated."""
+_JUDGED = {
+    dcgm.Blame.HARDWARE: (Status.FAIL, "burn", "failed"),
+    dcgm.Blame.UNEXPLAINED: (Status.ERROR, "burn", "did not pass"),
+    dcgm.Blame.SET_UP: (Status.ERROR, "burn-setup", "could not run"),
+    dcgm.Blame.COUNTED_SLOWDOWN: (Status.WARN, "slowdown-counter", "counted a slowdown in"),
+}
+"""The status, the cause and the verb of each kind of DCGM's errors."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +50,6 @@ class Burned:
     powered_s: float = 0
     """For how long the GPU that was loaded least was near its limit."""
     underpowered: tuple[Finding, ...] = ()
-    doubts: tuple[Finding, ...] = ()
-    """DCGM's warnings. The burn still counts, and somebody must read them."""
 
 
 _NOT_RUN = Burned((), (), 0, {}, 0)
@@ -65,8 +71,8 @@ def cycle_step_id(domain: Domain, cycle: int) -> str:
 def launch(run: Context, domain: Domain, step_id: str, trays: tuple[str, ...], seconds: int) -> Burned:
     """One burn. It is one step, so it starts on all the trays together."""
     site, seconds, limits = run.plan.site, max(seconds, burn.SHORTEST_BURN_S), _power_limits(run, domain)
-    # DCGM's own targets lie a watt under the limit.
-    argv = burn.burn_argv(site, seconds, min(limits.values()) - 1 if limits else None)
+    # DCGM's own targets lie a watt under the limit. A capped GPU must not pull the others down to its own.
+    argv = burn.burn_argv(site, seconds, max(limits.values()) - 1 if limits else None)
     limit_s, typical_s = (_LIMIT_S, _TYPICAL_S) if site.tools.burn else (seconds + _OVERRUN_S, seconds)
     record = run.need(step_id, StepKind.LOAD, trays, Command(argv, limit_s, typical_s, site.tuning))
     if record is None:
@@ -101,7 +107,11 @@ def failures_in(run: Context, record: Record) -> list[Finding]:
     if not burn.is_burn(record.step.command.argv):
         return []
     burned = _assess(run, record)
-    return [finding for finding in (*burned.faults, *burned.throttled) if finding.status is Status.FAIL]
+    # A test that did not pass stands too, though DCGM gave no reason for it.
+    unexplained = [
+        each for each in burned.faults if each.cause == "burn" and each.status is Status.ERROR and each.metric
+    ]
+    return [each for each in (*burned.faults, *burned.throttled) if each.status is Status.FAIL] + unexplained
 
 
 def _assess(run: Context, record: Record, limits: dict[str, float] | None = None) -> Burned:
@@ -127,80 +137,68 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
     )
     if limits is None or faults:
         return burned
-    doubts = tuple(
-        Finding(
-            Status.ERROR,
-            _place(tray, each),
-            f"dcgmi diag warns in its {each.test} test: {each.message}",
-            cause="burn",
-            metric=each.test,
-        )
-        for tray, parsed in outputs.items()
-        for each in parsed.value.results
-        if each.status == "warn"
-    )
     near_percent = run.plan.limit("soak.powered-from").fail or 0
-    powered = {
-        where: _powered_samples(gpu, limits.get(where), near_percent)
+    near_watts = {
+        # Where nvidia-smi gives no limit, the GPU's own peak stands in.
+        where: (limits.get(where) or gpu.peak_w) * near_percent / 100
         for where, gpu in gpus.items()
         if not gpu.slowdowns
     }
-    least_share = run.plan.limit("soak.powered-share")
-    low = tuple(
-        each for where, count in powered.items() for each in _underpowered(least_share, where, gpus[where], count)
-    )
+    low = tuple(each for where, near in near_watts.items() for each in _underpowered(run, where, gpus[where], near))
     if low:
-        return replace(burned, loaded_s=0, underpowered=low, doubts=doubts)
-    return replace(
-        burned, powered_s=min(burned.loaded_s, burn.SAMPLE_SECONDS * min(powered.values(), default=0)), doubts=doubts
-    )
+        return replace(burned, loaded_s=0, underpowered=low)
+    powered = min((_count_from(near, gpus[where].watts) for where, near in near_watts.items()), default=0)
+    return replace(burned, powered_s=min(burned.loaded_s, burn.SAMPLE_SECONDS * powered))
 
 
-def _powered_samples(gpu: burn.GpuUnderLoad, limit_watts: float | None, near_percent: float) -> int:
-    """Where nvidia-smi gives no limit, the GPU's own peak stands in."""
-    near = (limit_watts or gpu.peak_w) * near_percent / 100
-    return len([watts for watts in gpu.watts if watts >= near])
+def _count_from(near_watts: float, samples: Sequence[float]) -> int:
+    return len([watts for watts in samples if watts >= near_watts])
 
 
-def _underpowered(limit: Limit, where: str, gpu: burn.GpuUnderLoad, powered: int) -> list[Finding]:
-    share = min(100, round(100 * powered / max(len(gpu.watts) - _START_UP_SAMPLES, 1), 1))
+def _underpowered(run: Context, where: str, gpu: burn.GpuUnderLoad, near_watts: float) -> list[Finding]:
+    """Of DCGM's burn, only the second half aims at a power. What its checked GEMMs draw differs with the GPU."""
+    steered = gpu.watts if run.plan.site.tools.burn else gpu.watts[len(gpu.watts) // 2 :]
+    due = max(len(steered) - _START_UP_SAMPLES, 1)
+    share = min(100, round(100 * _count_from(near_watts, steered) / due, 1))
+    limit = run.plan.limit("soak.powered-share")
     if share >= (limit.fail or 0):
         return []
     finding = at_least(share, limit, where, "its share of the burn near its power limit")
-    message = f"{finding.message}; its median power was {median(gpu.watts):.0f} W"
+    message = f"{finding.message}; its median power was {median(steered):.0f} W"
     return [replace(finding, status=Status.ERROR, cause="underpowered", message=message)]
 
 
-def _place(tray: str, result: burn.Result) -> str:
-    return tray if result.gpu is None else f"{tray}/gpu{result.gpu}"
+def finding_for(tray: str, error: dcgm.Error) -> Finding:
+    status, cause, verb = _JUDGED[error.blame]
+    where = tray if error.gpu is None else f"{tray}/gpu{error.gpu}"
+    message = f"dcgmi diag {verb} its {error.test} test: {error.message}"
+    return Finding(status, where, message, cause=cause, metric=error.test)
 
 
 def diagnostic_faults(run: Context, tray: str, parsed: Parsed[burn.Burn], tests: Sequence[str] = ()) -> list[Finding]:
-    """What the burn's program itself reports, or fails to. Each of `tests` must have run on every GPU."""
-    output, gpus, ending = parsed.value, run.plan.criteria.hardware.gpus_per_tray, parsed.exit.ending
-    if failed := [result for result in output.results if result.status == "fail"]:
-        return [
-            Finding(
-                Status.ERROR if result.could_not_run else Status.FAIL,
-                _place(tray, result),
-                f"dcgmi diag {'could not run' if result.could_not_run else 'failed'} its {result.test} test: "
-                + result.message,
-                cause="burn-setup" if result.could_not_run else "burn",
-                metric=result.test,
-            )
-            for result in failed
-        ]
-    if fault := fault_of("the burn", parsed, tray):
-        unexplained = "burn-setup" if output.problems else "burn"
+    """What the burn's program itself reports, or fails to. Each of `tests` must have run on every GPU.
+
+    A counted slowdown is no fault here. The samples show a real one, and `soak.thermal` judges the same count.
+    """
+    diagnostic, ending = parsed.value.diagnostic, parsed.exit.ending
+    counted = {dcgm.Blame.HARDWARE}
+    # A diagnostic that was told to stop reports that as an error of its own.
+    if ending is ExitReason.EXITED:
+        counted |= {dcgm.Blame.SET_UP, dcgm.Blame.UNEXPLAINED}
+    if errors := [error for error in diagnostic.errors if error.blame in counted]:
+        return [finding_for(tray, error) for error in errors]
+    exit_is_explained = bool(diagnostic.errors) and not diagnostic.problems and parsed.exit.code == _A_TEST_FAILED
+    if not exit_is_explained and (fault := fault_of("the burn", parsed, tray)):
+        unexplained = "burn-setup" if diagnostic.problems else "burn"
         own = unexplained if ending is ExitReason.EXITED and not parsed.failure else fault.cause
         return [replace(fault, cause="interrupted" if ending.is_retried else own)]
-    ran = {(each.test, each.gpu) for each in output.results if each.status in ("pass", "warn")}
-    if not run.plan.site.tools.burn and (
-        lacking := [test for test in tests if any((test, gpu) not in ran for gpu in range(gpus))]
-    ):
+    if run.plan.site.tools.burn:
+        return []
+    gpus = range(run.plan.criteria.hardware.gpus_per_tray)
+    if lacking := [test for test in tests if not all(diagnostic.ran(test, gpu) for gpu in gpus)]:
         message = f"dcgmi diag did not run its {' or '.join(lacking)} test on every GPU; skipped is not passed"
         return [Finding(Status.ERROR, tray, message, cause="burn-setup")]
-    if not run.plan.site.tools.burn and not tests and not all(map(output.stressed, range(gpus))):
+    if not tests and not all(any(diagnostic.ran(test, gpu) for test in burn.STRESS_TESTS) for gpu in gpus):
         message = "dcgmi diag ran no stress test on some GPU; skipped is not passed"
         return [Finding(Status.ERROR, tray, message, cause="burn-setup")]
     return []

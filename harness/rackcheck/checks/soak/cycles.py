@@ -251,7 +251,6 @@ def _burn(run: Context, domain: Domain, soak: Soak) -> Soak:
         watched, faults = watch.under_power(run, domain, soak.watched, soak.cycles, seconds / 2)
         soak = replace(soak, watched=watched).with_faults(run, faults)
     soak = soak.with_faults(run, burned.faults, SOAK_LOAD, ends=True)
-    soak = soak.with_faults(run, burned.doubts, SOAK_LOAD)
     soak = soak.with_faults(run, burned.underpowered, burn.POWER, ends=True)
     loaded_s, hottest_c = soak.seconds + burned.loaded_s, _highest(soak.hottest_c, burned.hottest_c)
     slowdowns, is_ended, points = dict(soak.slowdowns), soak.is_ended, soak.points
