@@ -266,3 +266,62 @@ def test_saved_maps_are_imported_for_a_site_that_lists_no_bmcs(tmp_path):
         (saved / f"{host}.json").write_text(json.dumps(bmc.resources(world, host), indent=2))
     rackcheck("import", saved, "--site", write_small_site(tmp_path, 1), "--out", tmp_path / "run", code=1)
     assert open_items(results_of(tmp_path / "run")) == [("r01-sw4", "leak"), (TRAY, "leak")]
+
+
+def new_entry(message):
+    return lambda log: {"Members": [*log["Members"], {"Id": "500", "Severity": "Critical", "Message": message}]}
+
+
+def driver_event(words):
+    said = f"[Sat Mar 14 22:00:43 2026][61][0] XID {words}"
+    return f"The resource property GPU_0 Driver Event Message has detected errors of type '{said}'."
+
+
+@pytest.mark.parametrize(
+    ("message", "verdict", "code"),
+    [
+        (driver_event("45 channel 0x22000004"), "passed", "xid-minor"),
+        (driver_event("94 Contained: SM (0x1). RST: No; D-RST: No"), "passed", "xid-minor"),
+        (driver_event("145 RLW_SRC_TRACK Nonfatal XC1 i0 Link 15 (0x04083d07 0x00000004)"), "passed", "xid-minor"),
+        (driver_event("145 RLW_SRC_TRACK Nonfatal XC1 i0 Link 15 (0x04083d07 0x00000001)"), "rejected", "xid"),
+        (driver_event("79 GPU has fallen off the bus"), "rejected", "xid"),
+        ("SHDN_FORCE_L-O: RUN_POWER_PG-I failed to deassert after 40 seconds.", "passed", "bmc-event"),
+        ("FW_CPLD_1 has detected errors of type 'Host Main Power is Off'.", "passed", "bmc-event"),
+        (
+            "HGX_CPU_0 has detected errors of type 'PerformanceDegraded due to high temperature'.",
+            "rejected",
+            "bmc-event",
+        ),
+    ],
+)
+def test_a_critical_entry_is_weighed_by_what_it_is(change, message, verdict, code):
+    change(TRAY, LOG, new_entry(message), after_load=True)
+    results = judge(collect(plan_of()))
+    assert (results.verdict, [item.code for item in results.diagnoses]) == (verdict, [code])
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "after_load", "code"),
+    [
+        ("Chassis/PowerShelf", status("Critical"), False, "bmc-health"),
+        ("Chassis/PowerShelf", status("Critical"), True, "bmc-health"),
+        ("Chassis/PowerShelf/Sensors/BusBarClip_Temp", {"Reading": 101}, False, "bmc-sensor"),
+        (
+            "Managers/PMC_0/LogServices/EventLog/Entries",
+            new_entry("The hot-swap controller tripped"),
+            True,
+            "bmc-event",
+        ),
+    ],
+)
+def test_a_power_shelf_is_judged_beyond_its_supplies(change, path, fields, after_load, code):
+    change(SHELF, path, fields, after_load)
+    results = judge(collect(plan_of()))
+    assert (results.verdict, [item.code for item in results.diagnoses]) == ("rejected", [code])
+
+
+@pytest.mark.parametrize(("host", "items"), [("*", []), ("r01-sw4", [("r01-sw4", "leak-detector")])])
+def test_gb300_switch_trays_need_two_detectors_and_as_many_as_each_other(change, host, items):
+    detectors = "Chassis/MGX_BMC_0/ThermalSubsystem/LeakDetection/LeakDetectors"
+    change(host, detectors, lambda listed: {"Members": listed["Members"][:2]})
+    assert punch_list(judge(collect(plan_of()))) == items

@@ -161,3 +161,11 @@ def test_the_report_draws_each_figure_and_marks_the_slow_gpu():
     assert (len(marked), {title: own for title, own in marked.items() if own}) == (7, {COMPUTE[0]: [GPU]})
     assert {sum(trace.dots.count("M") for trace in plot.traces) for plot in rack.plots} == {16}
     assert f"{GPU}: see findings" in page.render(results, {})
+
+
+def test_an_nvbandwidth_that_counts_each_byte_twice_hides_no_slow_memory():
+    checks = ["preflight.nvbandwidth", "compute.memory-bandwidth"]
+    slow = [f"hbm-slow:r01-t{tray:02}/gpu{gpu}:0.3" for tray in range(1, 5) for gpu in range(4)]
+    for faults, verdict in (([], "passed"), (slow, "rejected")):
+        plan = plan_of(*faults, checks=checks, simulator={"traits": ["nvbandwidth-counts-twice"]})
+        assert judge(collect(plan)).verdict == verdict

@@ -172,3 +172,9 @@ def test_the_drive_script_asks_each_local_drive_and_tells_a_missing_program(tray
     program.chmod(0o755)
     logs = nvme.parse(shell(nvme.argv(site))).sections
     assert {name: log.value.percent_used for name, log in logs.items()} == {f"nvme{n}": n for n in range(4)}
+
+
+@pytest.mark.parametrize(("generation", "expected"), [("gb200", []), ("gb300", [("warn", "r01", "pcie-link")])])
+def test_one_pcie_lane_on_every_gpu_is_usual_only_on_gb200(generation, expected):
+    results = run("gpu-query", tag("current_link_width", "1x", 0), on=None, generation=generation)
+    assert items(results) == expected

@@ -87,6 +87,9 @@ def taint(key):
         (f"True||4|c|p|{taint('example.com/repair')}||", "|", TrayState.DRAINED),
         (f"Unknown||4|c|p|{taint('node.kubernetes.io/unreachable')}||", "|", TrayState.DEAD),
         ("True||3|c|p|||", "|", TrayState.UNUSABLE),
+        ("True||4|c|p|||", "4||0", TrayState.BUSY),
+        ("True||4|c|p|||", "4||-1", TrayState.FREE),
+        ("True||4|c|p|||", "4|imex|-1", TrayState.BUSY),
     ],
 )
 def test_a_node_s_state(node, pod, state):

@@ -61,3 +61,17 @@ def test_the_probe_is_one_short_line_that_needs_no_quoting_inside():
     program = gemm.argv(small_plan(1).site, 4)[2]
     assert len(program) < 8000
     assert not set(program) & set("'\n")
+
+
+def test_the_fp32_product_is_not_handed_to_the_tensor_cores():
+    argv = gemm.argv(small_plan(1).site, 1)
+    program = argv[argv.index("-c") + 1]
+    after = (
+        "import atexit, os, sys, torch; torch.set_float32_matmul_precision('high'); "
+        "atexit.register(lambda: print(torch.get_float32_matmul_precision(), "
+        "'TORCH_ALLOW_TF32_CUBLAS_OVERRIDE' in os.environ)); exec(sys.argv.pop(1))"
+    )
+    small = ("label", "--gpus", "1", "--device", "cpu", "--size", "32", "--seconds", "0.01")
+    env = os.environ | {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
+    done = subprocess.run([sys.executable, "-c", after, program, *small], env=env, capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1] == "highest False", done.stderr

@@ -12,7 +12,6 @@ _ROOT = "/redfish/v1"
 _IDLE_W, _LOADED_W = 1350, 6100
 _SUPPLIES = 6
 _TRAY_DETECTORS = [f"Chassis_0_LeakDetector_{board}_{at}" for board in (0, 1) for at in ("ColdPlate", "Manifold")]
-_SWITCH_DETECTORS = [*(f"leakage{number}" for number in range(1, 7)), "leakage_aggr"]
 
 
 class _Tree:
@@ -130,7 +129,8 @@ def _switch_tray(tree: _Tree, world: World, switch: str) -> None:
     leaks = bool(world.fault("leak", switch))
     tree.member("Chassis", "System_0", SerialNumber=world.switch_serial(switch))
     tree.member("Chassis", "MGX_BMC_0")
-    _detectors(tree, "MGX_BMC_0", _SWITCH_DETECTORS, leaks)
+    sensors = 2 if world.site.generation == "gb300" else 6
+    _detectors(tree, "MGX_BMC_0", [*(f"leakage{number + 1}" for number in range(sensors)), "leakage_aggr"], leaks)
     for chip in ("MGX_NVSwitch_0", "MGX_NVSwitch_1"):
         tree.member("Chassis", chip)
         _sensor(tree, chip, f"{chip}_TEMP_0", 58, "Cel", UpperCaution=100, UpperFatal=115)
@@ -142,6 +142,10 @@ def _shelf(tree: _Tree, world: World, shelf: str, is_loaded: bool) -> None:
     """Adds a power shelf in the Redfish standard's form. No real shelf has been captured."""
     rack = next(rack for rack in world.site.racks if shelf in rack.shelves)
     tree.member("Chassis", "PowerShelf", SerialNumber=_serial(world, shelf))
+    _sensor(tree, "PowerShelf", "BusBarClip_Temp", 41, "Cel", UpperCaution=85, UpperCritical=95)
+    tree.member("Managers", "PMC_0")
+    tree.member("Managers/PMC_0/LogServices", "EventLog")
+    tree.add("Managers/PMC_0/LogServices/EventLog/Entries", Members=[{"Id": "1", "Severity": "OK", "Message": "Up"}])
     share = len(rack.trays) * (_LOADED_W if is_loaded else _IDLE_W) / len(rack.shelves) / _SUPPLIES
     collection = "Chassis/PowerShelf/PowerSubsystem/PowerSupplies"
     for index in range(_SUPPLIES):

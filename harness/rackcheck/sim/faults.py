@@ -15,6 +15,7 @@ class Trait(StrEnum):
     SLURM_IMEX_CHANNELS = "slurm-imex-channels"
     NVBANDWIDTH_0_8 = "nvbandwidth-0.8"
     NVBANDWIDTH_LARGE_BUFFERS = "nvbandwidth-large-buffers"
+    NVBANDWIDTH_COUNTS_TWICE = "nvbandwidth-counts-twice"
     PLR_RETRIES = "plr-retries"
     COOL_THERMAL_COUNTER = "cool-thermal-counter"
     LOW_MEMLOCK = "low-memlock"

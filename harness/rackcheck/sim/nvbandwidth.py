@@ -31,6 +31,9 @@ def nvbandwidth(world: World, call: Call) -> Reply:
     if call.argv[1:] == ("-l",):
         known = _SINGLE + _MULTI * (old or len(call.trays) * call.tasks > 1)
         listed = "".join(f"{index}, {name}:\n\tMeasures copy bandwidth.\n\n" for index, name in enumerate(known))
+        if Trait.NVBANDWIDTH_COUNTS_TWICE in world.traits:
+            note = "\tReported bandwidth counts device-memory traffic as 2*size (read + write).\n"
+            listed = listed.replace("device_local_copy:\n", f"device_local_copy:\n{note}")
         return Reply(f"{head}Index, Name:\n\tDescription\n=======================\n{listed}")
     if not (words := re.fullmatch(r"(?:-b (\d+) )?-t((?: \w+)+)", " ".join(call.argv[1:]))):
         return Reply(f"{head}ERROR: Invalid Arguments \n{' '.join(call.argv)} :\n", code=1)
@@ -97,7 +100,8 @@ def _local_copy(world: World, call: Call) -> str:
     def rate(where: str) -> float:
         own = world.own_share(where, "memory", _MEMORY_SPREAD) * (1 - world.fault("hbm-slow", where))
         noise = world.noise(call.key, where, sigma=_MEMORY_NOISE * world.settings.noise)
-        return round(world.model.local_copy * own * noise, 2)
+        times_counted = 2 if Trait.NVBANDWIDTH_COUNTS_TWICE in world.traits else 1
+        return round(times_counted * world.model.local_copy * own * noise, 2)
 
     cells: Cells = [[rate(f"{call.host}/gpu{gpu}") for gpu in world.gpus(call.host)]]
     return _matrix("device_local_copy", "memcpy local GPU(column) bandwidth (GB/s)", cells)

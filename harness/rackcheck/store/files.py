@@ -51,7 +51,7 @@ def pieces(path: Path, limit: int = MAX_LOG_BYTES) -> Iterator[str]:
             while size <= limit and (piece := file.read(MAX_LINE)):
                 rest = file.readline(MAX_LINE)
                 if len(rest) + len(piece) - piece.rfind("\n") > MAX_LINE + 1:
-                    raise InputError(f"{path}: a line is longer than {MAX_LINE:,} characters, which no tool prints")
+                    raise InputError(f"{path}: a line is longer than {MAX_LINE:,} characters; if it is JSON, indent it")
                 read += len(piece) + len(rest)
                 size = max(size, read)
                 yield piece + rest

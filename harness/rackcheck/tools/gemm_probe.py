@@ -141,6 +141,8 @@ def software(torch: Any) -> str:
 def probe(options: argparse.Namespace) -> dict[str, Any]:
     # The first makes cuBLAS repeatable. The second numbers the GPUs as nvidia-smi does.
     os.environ.update(CUBLAS_WORKSPACE_CONFIG=":4096:8", CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    # NGC's images set this, and the FP32 product would then run on the tensor cores and never meet the FP32 units.
+    os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)
     try:
         torch = importlib.import_module("torch")
     except (ImportError, OSError) as error:
@@ -149,6 +151,7 @@ def probe(options: argparse.Namespace) -> dict[str, Any]:
         return {"unavailable": f"PyTorch {torch.__version__} was built without CUDA"}
     if not options.gpus:
         return {"software": software(torch), "gpus": []}
+    torch.set_float32_matmul_precision("highest")
     generator = torch.Generator().manual_seed(SEED)
     inputs = [torch.randn(options.size, options.size, generator=generator) for _ in range(2)]
     if options.device == "cuda":

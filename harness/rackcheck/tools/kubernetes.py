@@ -28,6 +28,7 @@ _POD_FIELDS = (
     ".spec.nodeName",
     r".spec.containers[*].resources.limits.nvidia\.com/gpu",
     ".spec.resourceClaims[*].name",
+    ".spec.priority",
 )
 # can-i exits 1 both for a refusal, when it prints `no`, and for a server that cannot be reached.
 _LIST = f"""
@@ -67,7 +68,7 @@ class Node:
 class Cluster:
     nodes: dict[str, Node] = field(default_factory=dict)
     busy: frozenset[str] = frozenset()
-    """The nodes on which a pod has GPUs, or claims a device."""
+    """The nodes on which a pod claims a device, or has GPUs that it would not give up."""
     problems: Problems = ()
 
 
@@ -88,8 +89,8 @@ def parse_cluster(text: str) -> Cluster:
         if lines[-1:] != ["end"]:
             raise ValueError
         nodes = dict(_node(line) for line in lines if line.startswith("node|"))
-        pods = (line.split("|", 3)[1:] for line in lines if line.startswith("pod|"))
-        busy = frozenset(node for node, gpus, claims in pods if gpus.strip("0 ") or claims)
+        pods = (line.split("|")[1:] for line in lines if line.startswith("pod|"))
+        busy = frozenset(node for node, *use in pods if _keeps_gpus(*use))
     except (ValueError, TypeError, KeyError):
         return Cluster(problems=unrecognised(text, "a whole listing of the nodes"))
     lacking = []
@@ -101,6 +102,11 @@ def parse_cluster(text: str) -> Cluster:
             "bound to you in this namespace"
         )
     return Cluster(nodes, busy, tuple(Problem(Code.TOOL_ERROR, each) for each in lacking))
+
+
+def _keeps_gpus(gpus: str, claims: str, priority: str = "") -> bool:
+    """A worker preempts a pod of negative priority for its GPUs. The scheduler preempts nothing to free a claim."""
+    return bool(claims) or (bool(gpus.strip("0 ")) and (number(priority) or 0) >= 0)
 
 
 def _node(line: str) -> tuple[str, Node]:

@@ -141,9 +141,12 @@ def _table(name: str, rows: list[re.Match[str]], total: float | None, problems: 
 class Testcases:
     names: frozenset[str]
     problems: Problems = ()
+    doubles_local_copy: bool = False
+    """Builds after v0.10 count each byte of a local copy twice. Only the testcase's description says so."""
 
 
 def parse_list(text: str) -> Testcases:
     """Reads `35, multinode_device_to_device_memcpy_read_ce:`."""
     names = frozenset(re.findall(r"^[ \t]*\d+, (\w+):", text, re.M))
-    return Testcases(names, () if names else unrecognised(text, "nvbandwidth's list of testcases"))
+    problems = () if names else unrecognised(text, "nvbandwidth's list of testcases")
+    return Testcases(names, problems, "device-memory traffic as 2*size" in text)

@@ -22,7 +22,9 @@ from rackcheck.tools.redfish_resources import (
     whole_number,
 )
 from rackcheck.tools.text import Code, Problem, Problems, first_object, table
+from rackcheck.tools.xid import Xid, read_bmc_xid
 
+_POWER_CYCLE = re.compile(r"SHDN_FORCE_L-O|Host Main Power is Off|powerctrl\.sh cannot run")
 MARK = r'/redfish\\?/v1[^"\n]{0,300}"\s*:\s*\{'
 _DETECTORS = "Chassis/*(?:/ThermalSubsystem/LeakDetection)?/LeakDetectors/*"
 _FIRMWARE = "UpdateService/FirmwareInventory"
@@ -86,6 +88,15 @@ class Event:
     id: str
     severity: str
     message: str
+
+    @property
+    def xid(self) -> Xid | None:
+        return read_bmc_xid(self.message)
+
+    @property
+    def is_of_a_power_cycle(self) -> bool:
+        """A healthy GB300 tray logs these as critical when it is switched off or on."""
+        return bool(_POWER_CYCLE.search(self.message))
 
 
 @dataclass(frozen=True, slots=True)

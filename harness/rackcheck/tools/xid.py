@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 _XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9A-Fa-f:]++)[^)]{0,80}\): *(\d{1,4}),? *(.*)")
+_BMC_XID = re.compile(r"\] XID (\d{1,4}) (.*)")
 _UNIT_AND_WORDS = re.compile(
     r"\b([A-Z][A-Z_0-9]{2,30}) +(?:SECURE +)?Nonfatal\b[^(]{0,80}\(0x([0-9a-fA-F]{1,8}),? +0x([0-9a-fA-F]{1,8})\b"
 )
@@ -77,6 +78,12 @@ def read_xid(line: str) -> Xid | None:
     """Reads `NVRM: Xid (PCI:0018:06:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 07 (0x0044e5c6 0x00000000 ...)`."""
     found = _XID.search(line)
     return Xid(line.strip(), found[1].lower()[-10:], int(found[2]), found[3]) if found else None
+
+
+def read_bmc_xid(message: str) -> Xid | None:
+    """Reads a BMC's `... errors of type '[Sat Mar 14 22:00:43 2026][61][0] XID 45 channel 0x22000004'.`"""
+    found = _BMC_XID.search(message)
+    return Xid(message, "", int(found[1]), found[2]) if found else None
 
 
 def _calls_for_reset(detail: str) -> bool:

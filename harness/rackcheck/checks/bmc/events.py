@@ -1,5 +1,6 @@
 """The BMCs' event logs: what is new after a load, and what a tray whose host is down logged last."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rackcheck.checks.bmc.hardware import SEVERITIES
@@ -17,6 +18,7 @@ from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import passed
 from rackcheck.sdk.readings import Readings
 from rackcheck.tools.redfish import Bmc, Event
+from rackcheck.tools.xid import Severity
 
 _PROFILES = {Phase.COMPUTE: EVERY, Phase.SCALE_UP: EVERY, Phase.SCALE_OUT: WITH_SLURM, Phase.SOAK: ACCEPTANCE}
 _LOGS = r"(?:Systems|Managers)(?:/[^/]+(?:/LogServices.*)?)?"
@@ -64,18 +66,29 @@ def _before(run: Context, domain: Domain, phase: Phase) -> dict[str, dict[str, t
     return logs
 
 
+def _weighed(event: Event) -> tuple[Status, str | None]:
+    """The status and the cause of a new entry. A BMC calls every Xid critical, so the Xid's own number decides."""
+    if xid := event.xid:
+        return (Status.FAIL, "xid") if xid.severity is Severity.FATAL else (Status.WARN, "xid-minor")
+    if event.is_of_a_power_cycle:
+        return Status.WARN, None
+    return SEVERITIES[event.severity], None
+
+
 def _judge_logs(host: str, bmc: Bmc, before: dict[str, tuple[Event, ...]] | None) -> Iterator[Finding]:
     failed = unanswered(host, bmc, _LOGS)
     yield from failed
     # An entry is known by its id, and by its words too since a cleared log counts from 1 again. Dates are often wrong.
     old = {event for events in (before or {}).values() for event in events}
     new = _notable([event for events in bmc.logs.values() for event in events if event not in old])
-    for severity, status in SEVERITIES.items():
-        own = [event for event in new if event.severity == severity]
+    alike: dict[tuple[Status, str | None], list[Event]] = defaultdict(list)
+    for event in new:
+        alike[_weighed(event)].append(event)
+    for (status, cause), own in alike.items():
         ids = " ".join(event.id for event in own)
-        if own and before is not None:
-            yield Finding(status, host, f"its BMC logged, during the run: {_quoted(own)}", metric=ids)
-        elif own and status is Status.FAIL:
+        if before is not None:
+            yield Finding(status, host, f"its BMC logged, during the run: {_quoted(own)}", cause=cause, metric=ids)
+        elif status is Status.FAIL:
             message = f"its log was not read before the load, so these may be new: {_quoted(own)}"
             yield Finding(Status.ERROR, host, message, cause="not-measured", metric=ids)
     for log, events in (before or {}).items():
@@ -105,8 +118,9 @@ def _events_check(phase: Phase) -> Check:
         before = _before(run, domain, phase) if readings.values else {}
         for host, bmc in readings.values.items():
             faults = list(new_faults(run, domain, host, bmc))
-            if role_of(run.plan, host) in TRAYS:
-                faults += _judge_logs(host, bmc, before.get(host))
+            # Not every power shelf keeps a log.
+            if role_of(run.plan, host) in TRAYS or bmc.logs:
+                faults += _judge_logs(host, bmc, before.get(host) or None)
             yield from faults
             if not faults and (bmc.logs or bmc.supplies):
                 yield passed(host)

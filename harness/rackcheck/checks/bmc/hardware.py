@@ -71,7 +71,7 @@ _NOT_RUNNING = ("Starting", "Updating", "Disabled", "StandbyOffline")
 _THRESHOLDS = {"Fatal": Status.FAIL, "Critical": Status.FAIL, "Caution": Status.WARN}
 
 
-def _judge_part(where: str, status: Health) -> Iterator[Finding]:
+def judge_part(where: str, status: Health) -> Iterator[Finding]:
     conditions = {said: SEVERITIES[severity] for severity, said in status.conditions if severity in SEVERITIES}
     own = [SEVERITIES[status.health]] if status.health in SEVERITIES else []
     if status.state != "Absent" and (found := [*own, *conditions.values()]):
@@ -87,9 +87,9 @@ def _judge_parts(host: str, bmc: Bmc) -> Iterator[Finding]:
     if not any(status.health for status in bmc.parts.values()):
         yield Finding(Status.ERROR, host, "its BMC gives the health of no part", cause="not-measured")
     for name, status in bmc.parts.items():
-        yield from _judge_part(f"{host}/{name}", status)
+        yield from judge_part(f"{host}/{name}", status)
     for name, each in bmc.firmware.items():
-        yield from _judge_part(f"{host}/firmware.{name}", each.status)
+        yield from judge_part(f"{host}/firmware.{name}", each.status)
     # A version shows that the part was there once, so this is not an empty bay.
     if lost := [name for name, each in bmc.firmware.items() if each.version and each.status.state == "Absent"]:
         message = f"{some_of(lost, shown=4)}: a version is listed, but the part is {bmc.firmware[lost[0]].status}"
@@ -139,6 +139,12 @@ def _is_measured(bmc: Bmc, sensor: Sensor) -> bool:
     return sensor.reading is not None and sensor.status.state != "Absent" and not is_off
 
 
+def sensor_faults(host: str, bmc: Bmc) -> Iterator[Finding]:
+    for sensor in bmc.sensors:
+        if _is_measured(bmc, sensor):
+            yield from _judge_sensor(host, sensor, sensor.reading or 0)
+
+
 @domain_check(
     "inventory.bmc-sensors",
     "bmc-sensor",
@@ -153,7 +159,7 @@ def sensors(run: Context, domain: Domain) -> CheckOutput:
     for host, bmc in readings.values.items():
         measured = [each for each in bmc.sensors if _is_measured(bmc, each)]
         faults = unanswered(host, bmc, _SENSORS)
-        faults += [fault for each in measured for fault in _judge_sensor(host, each, each.reading or 0)]
+        faults += sensor_faults(host, bmc)
         if not measured and not faults:
             faults.append(Finding(Status.ERROR, host, "its BMC gives no sensor reading", cause="not-measured"))
         if bmc.gpus_without_sensors and bmc.power_state != "Off":

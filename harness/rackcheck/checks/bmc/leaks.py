@@ -41,7 +41,7 @@ def wet(run: Context, host: str, bmc: Bmc) -> Iterator[Finding]:
             yield Finding(Status.FAIL, host, message, cause=LEAK, metric=each.name)
 
 
-def judge_detectors(run: Context, host: str, bmc: Bmc) -> Iterator[Finding]:
+def judge_detectors(run: Context, host: str, bmc: Bmc, peers_have: int = 0) -> Iterator[Finding]:
     """Whatever keeps a tray or a switch tray from being known to be dry."""
     yield from wet(run, host, bmc)
     for each in (each for each in bmc.detectors if not each.is_wet and not each.is_dry):
@@ -51,7 +51,7 @@ def judge_detectors(run: Context, host: str, bmc: Bmc) -> Iterator[Finding]:
             message = f"leak detector {each.name} reads {each.reads or 'nothing'}, and is {each.status}"
         status = Status.FAIL if each.is_broken else Status.ERROR
         yield Finding(status, host, message, cause="leak-detector", metric=each.name)
-    due = run.plan.limit(_DETECTORS_DUE[role_of(run.plan, host)]).fail or 0
+    due = max(run.plan.limit(_DETECTORS_DUE[role_of(run.plan, host)]).fail or 0, peers_have)
     is_short = len(bmc.detectors) < due
     failed = unanswered(host, bmc, r"Chassis(?:/[^/]+(?:/ThermalSubsystem|.*/Leak.*)?)?" if is_short else ".*/Leak.*")
     yield from failed
@@ -88,8 +88,11 @@ def bmc_leak(run: Context) -> CheckOutput:
         if domain in run.plan.partners:
             continue
         yield from (_unless_risked(run, gap) for gap in readings.gaps)
+        # Models of switch tray differ in their count of detectors, and a rack's are all of one model.
+        switches = {host: len(bmc.detectors) for host, bmc in readings.values.items() if host in domain.switch_trays}
         for host, bmc in readings.values.items():
-            faults = [_unless_risked(run, each) for each in judge_detectors(run, host, bmc) if each not in leaks]
+            found = judge_detectors(run, host, bmc, max(switches.values()) if host in switches else 0)
+            faults = [_unless_risked(run, each) for each in found if each not in leaks]
             yield from faults or ([] if any(leak.where == host for leak in leaks) else [passed(host)])
         yield from _unlisted(run, domain)
 

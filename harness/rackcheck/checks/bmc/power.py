@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
 
-from rackcheck.checks.bmc.hardware import SEVERITIES
+from rackcheck.checks.bmc.hardware import SEVERITIES, judge_part, sensor_faults
 from rackcheck.checks.bmc.leaks import judge_detectors
 from rackcheck.checks.bmc.readings import INVENTORY, WATCH, hosts_with_bmc, read_bmcs, role_of, unanswered
 from rackcheck.model import hosts
@@ -48,12 +48,15 @@ def _sharing(run: Context, shelf: str, bmc: Bmc) -> dict[str, float]:
 
 
 def judge_shelf(run: Context, shelf: str, bmc: Bmc) -> Iterator[Finding]:
-    """Whatever is wrong with a shelf's supplies."""
+    """Whatever is wrong with a shelf, its supplies or the sensors that were read."""
     if bmc.role not in (None, Role.SHELF):
         yield Finding(Status.FAIL, shelf, f"it is the BMC of a {bmc.role}, not of a power shelf", cause="wrong-bmc")
         return
     failed = unanswered(shelf, bmc, ".*")
     yield from failed
+    for name, health in bmc.parts.items():
+        yield from (replace(fault, cause="bmc-health") for fault in judge_part(f"{shelf}/{name}", health))
+    yield from (replace(fault, cause=fault.cause or "bmc-sensor") for fault in sensor_faults(shelf, bmc))
     for supply in bmc.supplies:
         yield from _judge_supply(shelf, supply)
     if len(bmc.supplies) < (due := run.plan.limit(_COUNT).fail or 0) and not failed:
@@ -79,7 +82,7 @@ def judge_shelf(run: Context, shelf: str, bmc: Bmc) -> Iterator[Finding]:
     limits=dict.fromkeys((_COUNT, _SHARE, _LEAST_LOAD)),
 )
 def power_shelves(run: Context, domain: Domain) -> CheckOutput:
-    """Each power shelf has all its supplies, each is healthy, and they share the load."""
+    """Each power shelf has all its supplies, which share the load. They, the shelf and its sensors are healthy."""
     readings = read_bmcs(run, INVENTORY, domain, roles=[Role.SHELF])
     yield from readings.gaps
     for shelf, bmc in readings.values.items():
@@ -90,7 +93,7 @@ def power_shelves(run: Context, domain: Domain) -> CheckOutput:
 
 
 TRAY_POWER, SHELF_POWER = "soak.tray-power", "soak.shelf-power"
-_LASTING = ("leak-detector", "power-supply", "wrong-bmc")
+_LASTING = ("leak-detector", "power-supply", "wrong-bmc", "bmc-health")
 
 
 def new_faults(run: Context, domain: Domain, host: str, bmc: Bmc) -> Iterator[Finding]:

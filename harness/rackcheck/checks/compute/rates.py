@@ -45,20 +45,27 @@ def _launch_copies(run: Context, domain: Domain, label: str) -> Launched:
         f"{domain.name}/local-copy-{label}", StepKind.LOAD, trays, Command(argv, limit_s, 10, site.tuning, True)
     )
     rates = run.remember(("local copies", record.step.key), lambda: _rates_in(run, record)) if record else {}
+    lists = _testcase_lists(run, domain)
+    times_counted = 2 if lists and lists[-1].doubles_local_copy else 1
     for tray in trays:
         if isinstance(own := rates.get(tray) or run.skipped(tray), Finding):
             launched.gaps.append(own)
         else:
-            launched.values |= {f"{tray}/gpu{index}": rate for index, rate in enumerate(own)}
+            launched.values |= {f"{tray}/gpu{index}": rate / times_counted for index, rate in enumerate(own)}
             launched.software[tray] = f"driver {driver_of(run, domain)}"
     return launched
 
 
-def _old_nvbandwidth(run: Context, domain: Domain) -> list[Lack]:
-    """What the domain lacks if the testcases that preflight listed are from before nvbandwidth's local copy."""
+def _testcase_lists(run: Context, domain: Domain) -> list[nvbandwidth.Testcases]:
+    """What nvbandwidth listed in preflight, in order."""
     records = run.evidence.attempts(f"{domain.name}/testcases")
     lists = [each.value for record in records for each in run.evidence.parsed(record, nvbandwidth.parse_list).values()]
-    if all(not listed.names or nvbandwidth.LOCAL_COPY in listed.names for listed in lists):
+    return [listed for listed in lists if listed.names]
+
+
+def _old_nvbandwidth(run: Context, domain: Domain) -> list[Lack]:
+    """What the domain lacks if the testcases that preflight listed are from before nvbandwidth's local copy."""
+    if all(nvbandwidth.LOCAL_COPY in listed.names for listed in _testcase_lists(run, domain)):
         return []
     reason = f"this nvbandwidth has no {nvbandwidth.LOCAL_COPY}"
     return [Lack("the GPUs' memory bandwidth", reason, "upgrade it", (BANDWIDTH.name,), "old-nvbandwidth")]

@@ -128,11 +128,13 @@ def pcie(run: Context, domain: Domain) -> CheckOutput:
     widths = yield from _each(run, domain, "the GPUs' PCIe link", _setting("pcie_width"))
     gpus, common = gpus_of(run, domain), usual(widths.values())
     common_generation = usual(gpu.settings.pcie_generation or 0 for gpu in gpus.values())
+    # A GB200's GPU may have one lane by design, since its traffic to the CPU goes over NVLink-C2C.
+    may_be_narrow = run.plan.site.generation == "gb200" and len(set(widths.values())) == 1
     for where, width in widths.items():
         own = gpus[where].settings
         if width < common:
             yield _under(Status.FAIL, where, "PCIe width", width, common, "lanes", "the others'")
-        elif own.pcie_max_width and width < own.pcie_max_width:
+        elif own.pcie_max_width and width < own.pcie_max_width and not may_be_narrow:
             yield _under(Status.WARN, where, "PCIe width", width, own.pcie_max_width, "lanes", "a possible")
         elif own.pcie_generation and own.pcie_generation < common_generation:
             # An idle GPU may lower its link's speed to save power.

@@ -21,6 +21,8 @@ RUN, EXPIRES = "rackcheck/run", "rackcheck/expires"
 """Labels. The second is the deadline in seconds since the epoch, after which any run may delete the object."""
 CONTAINER = "rackcheck"
 _CLAIM = "imex-channel"
+_HOST_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
+"""A quota refuses a pod with no requests, and such a pod is the first to be evicted."""
 
 
 class Role(StrEnum):
@@ -151,13 +153,17 @@ class Manifests:
         container = {
             "command": _command(scripts.HOST),
             "securityContext": {"runAsUser": 0, "privileged": True},
-            "volumeMounts": [{"name": "host", "mountPath": scripts.HOST_ROOT}],
+            "resources": {"requests": dict(_HOST_REQUESTS)},
+            # Mounted privately, the root would keep other pods' volumes mounted for as long as this pod runs.
+            "volumeMounts": [{"name": "host", "mountPath": scripts.HOST_ROOT, "mountPropagation": "HostToContainer"}],
         }
         return spec, container
 
     def in_pod(self, step: Step, addresses: Iterable[str] = ()) -> list[str]:
         """What a pod runs for a step. An MPI job starts in its first tray's pod, and is given every pod's address."""
-        env = [f"{name}={value}" for name, value in step.command.env.items()]
+        # Left alone, NCCL starts up over any ib* interface, or else over the first that it finds.
+        defaults = {"NCCL_SOCKET_IFNAME": self.settings.interface} if step.kind is StepKind.MPI else {}
+        env = [f"{name}={value}" for name, value in (defaults | step.command.env).items()]
         argv = [*(["env", *env] if env else []), *step.command.argv]
         if private_env.is_for(step, self.plan.site):
             argv = ["sh", "-c", scripts.WITH_PRIVATE_ENV, "rackcheck-env", *argv]

@@ -55,9 +55,11 @@ class Walk:
     def read(self, role: Role, subjects: Iterable[Subject]) -> dict[str, Body]:
         if role is Role.SHELF:
             self._supplies()
+            parts = {Subject.EVENTS: self._events, Subject.INVENTORY: self._sensors}
         else:
             parts = {Subject.LEAKS: self._leaks, Subject.EVENTS: self._events, Subject.INVENTORY: self._inventory}
-            for subject in subjects:
+        for subject in subjects:
+            if subject in parts:
                 parts[subject]()
         return self.resources
 
@@ -91,13 +93,17 @@ class Walk:
         self._follow(entry for entry in entries if "Id" not in entry)
 
     def _inventory(self) -> None:
-        chassis = self._top("Chassis")
+        self._top("Chassis")
         self._top("Managers")
         self._members(self._follow(self._top("Systems"), "Processors"))
         self._members(self._follow(self._follow([self._root], "UpdateService"), "FirmwareInventory"))
-        self._get(link for link in self._listed(self._follow(chassis, "Sensors")) if not _CORE_LOAD.search(link))
+        self._sensors()
         reports = self._listed(self._follow(self._follow([self._root], "TelemetryService"), "MetricReports"))
         self._get(filter(_SENSOR_REPORT.search, reports))
+
+    def _sensors(self) -> None:
+        listed = self._listed(self._follow(self._top("Chassis"), "Sensors"))
+        self._get(link for link in listed if not _CORE_LOAD.search(link))
 
     def _supplies(self) -> None:
         chassis = self._top("Chassis")
