@@ -309,3 +309,43 @@ def test_dcgmi_gets_its_signal_and_has_time_to_end_the_burn(racks, tmp_path, end
     finish(process, 3)
     assert sorted(path.name for path in tmp_path.glob("ended-*")) == ["ended-r01-t01", "ended-r01-t02"]
     assert {code for _, code in open_items(results_of(tmp_path / "run"))} == {"interrupted"}
+
+
+def test_the_first_rack_is_given_back_while_the_second_soaks(racks, tmp_path):
+    """From Slurm 24.05 on, the lab's jobs have their steps managed by the first tray."""
+    site = racks.site(tmp_path, "nvlink-down:r01-t02/gpu2/link11")
+    racks.rackcheck("run", "--site", site, "--phase", "nvlink", "--phase", "soak", "--out", tmp_path / "run", code=1)
+    results = results_of(tmp_path / "run")
+    assert open_items(results) == [("r01-t02/gpu2/link11", "nvlink-down")]
+    assert findings_of(results, check="soak.load", where="r02", status="pass")
+    [release] = [step for step in results["steps"] if step["purpose"] == "soak.release"]
+    assert (release["hosts"], release["ending"], racks.slurm.jobs()) == ("r01-t[01-02]", "exit 0", [])
+
+
+@pytest.fixture
+def maintenance(racks):
+    def reserve(start):
+        named = ("ReservationName=upgrade", "Nodes=ALL", "Users=nobody", "Flags=MAINT", "Duration=60")
+        racks.slurm.run("scontrol", "create", "reservation", *named, f"StartTime={start}")
+
+    yield reserve
+    racks.slurm.run("scontrol", "delete", "ReservationName=upgrade")
+
+
+def test_maintenance_in_three_hours_shortens_the_job_and_says_so(racks, maintenance, tmp_path):
+    maintenance("now+3hours")
+    site = racks.site(tmp_path, method={"soak_hours": 72}, slurm={"wait_seconds": 4})
+    process = racks.start("run", "--site", site, "--phase", "soak", *ONE_RACK, "--out", tmp_path / "run")
+    wait_until(lambda: any("all_reduce_perf" in call.argv for call in racks.tools.calls), 120)
+    process.terminate()
+    finish(process, 3)
+    [warning] = findings_of(results_of(tmp_path / "run"), check="preflight.allocation", status="warn")
+    assert "the time that Slurm granted leaves" in warning["message"]
+
+
+def test_maintenance_within_the_hour_is_given_as_the_reason_for_a_refusal(racks, maintenance, tmp_path):
+    maintenance("now+20minutes")
+    site = racks.site(tmp_path, slurm={"wait_seconds": 2})
+    racks.rackcheck("run", "--site", site, *SCALE_UP, *ONE_RACK, "--out", tmp_path / "run", code=3)
+    [refusal] = findings_of(results_of(tmp_path / "run"), check="preflight.allocation", status="error")
+    assert "Reserved for maintenance" in refusal["message"]

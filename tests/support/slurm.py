@@ -34,7 +34,9 @@ class Slurm:
         return self.run("squeue", "--noheader", "--format=%i").split()
 
     def steps(self):
-        return re.findall(r"^\d+\.\d+", self.run("squeue", "--noheader", "--steps", "--format=%i"), re.M)
+        return re.findall(
+            r"^StepId=(\d+\.\d+)", "".join(self.run("scontrol", "show", "step", job) for job in self.jobs()), re.M
+        )
 
     def allocate(self, nodes):
         """A job as another user would hold it."""
@@ -78,7 +80,7 @@ def _free_ports(count):
 
 def _configure(slurm, task_prolog):
     folder, user, host = slurm.folder, getpass.getuser(), socket.gethostname().partition(".")[0]
-    # Block topology is used wherever this Slurm has it.
+    # Block topology and the step manager are used wherever this Slurm has them.
     modern = int(re.search(r"(\d+)\.", slurm.run(require("slurmd"), "-V"))[1]) >= 24
     controller, *ports = _free_ports(1 + len(slurm.trays))
     settings = {
@@ -104,9 +106,12 @@ def _configure(slurm, task_prolog):
         "GresTypes": "gpu",
         "ReturnToService": 1,
         "KillWait": 2,
+        "SchedulerParameters": "bf_interval=1",
         "MessageTimeout": 30,
         "TopologyPlugin": "topology/block" if modern else "topology/tree",
     }
+    if modern:
+        settings |= {"SlurmctldParameters": "enable_stepmgr", "PrologFlags": "Contain"}
     lines = [f"{key}={value}" for key, value in settings.items()]
     lines += [
         f"NodeName={tray} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=16 RealMemory=1000 Gres=gpu:4"

@@ -12,6 +12,8 @@ from rackcheck.model.step import Step, StepKind
 
 TIMEOUT_CODES = (124, 137)
 """What `timeout` exits with when its TERM, or then its KILL, ended the command."""
+_LEAST_MINUTES = 60
+"""Room for everything before the soak."""
 # One srun serves a whole rack, so each task says which tray it is on and how its command ended. A program that is
 # built with MPI and finds a step's variables would wait for other ranks, so they are removed. After a TERM, the task
 # waits for its command, since Slurm kills whatever a task leaves behind.
@@ -60,6 +62,11 @@ class Commands:
             *slurm.salloc_args,
             *step.command.argv,
         ]
+
+    def shorter_salloc(self, step: Step) -> list[str]:
+        """The same request, which Slurm may shorten to fit before maintenance or under a QOS's limit."""
+        minutes = next(int(word.removeprefix("--time=")) for word in step.command.argv if word.startswith("--time="))
+        return [*self.salloc(step), f"--time-min={min(minutes, _LEAST_MINUTES)}"]
 
     def shrink(self, step: Step, job: str) -> list[str]:
         # scontrol leaves two scripts in its working directory.

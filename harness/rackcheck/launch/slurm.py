@@ -24,6 +24,8 @@ _NO_CONTROLLER = re.compile(
     r"|Unable to create step for job \d+: Memory required by task is not available"
 )
 _NOT_LAUNCHED = re.compile(r"srun: error: (Unable to (?:create step|confirm allocation).*|Slurm job \d+ has expired)")
+_TOO_LONG = re.compile(r"Reserved for maintenance|MaxWall|PartitionTimeLimit|time limit is invalid")
+"""What Slurm says of a job that it would start if it were shorter."""
 _TASK_ENDED = re.compile(
     r"srun: error: \S+: tasks? [\d,-]+: (?:Exited with exit code (\d+)|(?!Terminated|Killed)[A-Z])"
 )
@@ -47,6 +49,8 @@ class Slurm:
         self._touched = False
         self._resizing = Lock()
         self._with_container: set[str] = set()
+        self._kept_to_manage: set[str] = set()
+        """Trays that were given back, and stay in their job only to start its steps."""
         self._running_loads: set[str] = set()
         self._is_ending_loads = False
 
@@ -77,14 +81,35 @@ class Slurm:
             return f"(inside job {self._held_job})", Output(Exit(ExitReason.EXITED, 0))
         argv = self._commands.salloc(step)
         output = self.query(argv, step.command.limit_s + _LAUNCH_S)
+        # A minimum is not given at first, since the backfill scheduler may then grant no more than that.
+        if output.exit.code and _TOO_LONG.search(f"{output.stderr} {self._why_refused()}"):
+            argv = self._commands.shorter_salloc(step)
+            output = self.query(argv, step.command.limit_s + _LAUNCH_S)
         if output.exit.code == 0 and (granted := re.search(r"Granted job allocation (\d+)", output.stderr)):
             self._job_of |= dict.fromkeys(step.hosts, granted[1])
+            time_left = self.query(["squeue", "--noheader", f"--jobs={granted[1]}", "--format=%L"])
+            output = replace(output, stdout=time_left.stdout)
+        elif output.exit.code and (reason := self._why_refused()):
+            output = replace(output, stderr=f"{output.stderr}Slurm's reason: {reason}\n")
         elif output.exit.code == 0:
             output = replace(
                 output,
                 exit=Exit(ExitReason.NOT_STARTED, note="salloc named no job; leave --quiet out of slurm.salloc_args"),
             )
         return shlex.join(argv), output
+
+    def _why_refused(self) -> str | None:
+        """Why this run's latest job did not start. salloc itself only says that it timed out."""
+        name = self._commands.job_name
+        argv = ["squeue", "--noheader", "--all", "--states=all", f"--name={name}", "--sort=-i", "--format=%r"]
+        reason = self.query(argv).stdout.partition("\n")[0].strip()
+        return None if reason == "None" else reason
+
+    def _step_manager(self, job: str) -> str | None:
+        """The tray that starts the job's steps under `enable_stepmgr`. Without it, the job can start no more."""
+        shown = self.query(["scontrol", "--oneliner", "show", "job", job]).stdout
+        host = re.search(r" BatchHost=(\S+)", shown)
+        return host[1] if host and " StepMgrEnabled=Yes" in shown else None
 
     def release(self, step: Step) -> tuple[str, Output]:
         """Takes the trays out of their job, or ends the job if they are its last."""
@@ -94,12 +119,16 @@ class Slurm:
                 return "", self._unallocated(step.hosts)
             self._refresh(job)
             keep = tuple(tray for tray, own in list(self._job_of.items()) if own == job and tray not in step.hosts)
-            if keep:
-                return self.shrink(replace(step, hosts=keep))
-            self._remove_container(self._with_container.intersection(step.hosts))
+            manager = self._step_manager(job)
+            if manager in step.hosts:
+                self._kept_to_manage.add(manager)
+            if not self._kept_to_manage.issuperset(keep):
+                return self.shrink(replace(step, hosts=(*keep, manager) if manager in step.hosts else keep))
+            self._remove_container(self._with_container.intersection((*step.hosts, *keep)))
             output = self.query(["scancel", job])
-            for tray in step.hosts if output.exit.code == 0 else ():
+            for tray in (*step.hosts, *keep) if output.exit.code == 0 else ():
                 self._job_of.pop(tray, None)
+                self._kept_to_manage.discard(tray)
             return f"scancel {job}", output
 
     def shrink(self, step: Step) -> tuple[str, Output]:
@@ -152,8 +181,14 @@ class Slurm:
         return steps
 
     def _own_steps(self) -> list[str]:
-        listed = self.query(["squeue", "--noheader", "--all", "--steps", "--format=%i %j"], stop=Event()).stdout
-        return re.findall(rf"^(\d+\.\d+) {re.escape(self._commands.job_name)}$", listed, re.M)
+        """Each job is asked for its steps, since under `enable_stepmgr` squeue lists none."""
+        name, never = self._commands.job_name, Event()
+        jobs = self.query(["squeue", "--noheader", "--all", f"--name={name}", "--format=%i"], stop=never).stdout.split()
+        steps = []
+        for job in [*jobs, self._held_job] if self._held_job else jobs:
+            shown = self.query(["scontrol", "--oneliner", "show", "step", job], stop=never).stdout
+            steps += re.findall(rf"^StepId=(\d+\.\d+) .* Name={re.escape(name)} ", shown, re.M)
+        return steps
 
     def _remove_container(self, trays: set[str]) -> None:
         """Removes the run's container before the trays are given back, since only a step can reach them."""

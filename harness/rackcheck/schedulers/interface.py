@@ -95,6 +95,9 @@ class Scheduler(Protocol):
     def take(self, minutes: int, wait_s: float, overdue: bool = False) -> Command:
         """The command of a step that allocates its hosts. An overdue rack may wait its turn, as the site says."""
 
+    def granted_seconds(self, said: str) -> float | None:
+        """How long an allocation will last, if what its step printed says so."""
+
     def left_out(self, said: str) -> dict[str, str]:
         """The trays that an allocation went without, and why, from what its step printed."""
 

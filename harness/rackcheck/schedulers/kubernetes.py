@@ -74,6 +74,9 @@ class KubernetesScheduler:
             return Command((str(minutes), "queue"), self.settings.wait_seconds + wait_s)
         return Command((str(minutes),), self.settings.wait_seconds)
 
+    def granted_seconds(self, said: str) -> float | None:
+        return None
+
     def left_out(self, said: str) -> dict[str, str]:
         return dict(re.findall(r"^not-started (\S+) (.*)$", said, re.M))
 

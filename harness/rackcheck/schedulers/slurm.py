@@ -79,6 +79,9 @@ class SlurmScheduler:
         turn = "--nice=10000" if nightly.when_overdue == "queue" else f"--reservation={nightly.reservation}"
         return Command((f"--time={minutes}", *([turn] if overdue else [])), wait_s)
 
+    def granted_seconds(self, said: str) -> float | None:
+        return slurm.seconds(said)
+
     def left_out(self, said: str) -> dict[str, str]:
         return {}
 

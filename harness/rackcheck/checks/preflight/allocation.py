@@ -23,6 +23,8 @@ LATE = "inventory.allocation"
 _HOURS_BEFORE_SOAK = 4
 """Asked of Slurm for everything but the soak, with room for hangs and follow-up tests."""
 _SOAK_MARGIN = 1.25
+_SHORTENED_BY_MINUTES = 10
+"""A job that has this much less time left than was asked for has been shortened, and has not just begun late."""
 
 
 def _ask(run: Context, query: Query[T]) -> Readings[T]:
@@ -121,14 +123,18 @@ def _time_limits(run: Context) -> dict[str, float]:
 @site_check("preflight.time-limit", "time-limit", profiles=WITH_SLURM, optional=True)
 def time_limit(run: Context) -> CheckOutput:
     """The partition's time limit and the reservation's end leave room for the soak."""
-    hours = max(run.soak_hours(domain) for domain in run.plan.domains)
     for name, seconds in _time_limits(run).items():
-        if hours and Phase.SOAK in run.plan.scope.phases and seconds < 3600 * (hours + 1):
-            message = (
-                f"{name} leaves {max(seconds, 0) / 3600:.1f} h, and the soak alone takes {hours:g} h; "
-                "when the allocation ends, go on with rackcheck resume"
-            )
-            yield from _for_every_domain(run, [Finding(Status.WARN, JOB, message)])
+        yield from _if_too_short(run, name, seconds)
+
+
+def _if_too_short(run: Context, name: str, seconds: float) -> Iterator[Finding]:
+    hours = max(run.soak_hours(domain) for domain in run.plan.domains)
+    if hours and Phase.SOAK in run.plan.scope.phases and seconds < 3600 * (hours + 1):
+        message = (
+            f"{name} leaves {max(seconds, 0) / 3600:.1f} h, and the soak alone takes {hours:g} h; "
+            "when the allocation ends, go on with rackcheck resume"
+        )
+        yield from _for_every_domain(run, [Finding(Status.WARN, JOB, message, cause="time-limit")])
 
 
 def _age(run: Context, name: str) -> timedelta | None:
@@ -238,7 +244,10 @@ def _allocate(run: Context, requests: list[tuple[str, tuple[str, ...], bool, flo
         record = run.need(f"slurm/{name}-{run.evidence.visit.number}", StepKind.ALLOCATE, trays, command)
         exit_error = run.evidence.parsed(record, str)[JOB].exit_error if record else None
         if run.dry_run or (record and not exit_error):
-            left_out = scheduler.left_out(run.evidence.parsed(record, str)[JOB].value) if record else {}
+            said = run.evidence.parsed(record, str)[JOB].value if record else ""
+            left_out, seconds = scheduler.left_out(said), scheduler.granted_seconds(said)
+            if seconds is not None and seconds < 60 * (minutes - _SHORTENED_BY_MINUTES):
+                yield from _if_too_short(run, f"the time that {scheduler.name} granted", seconds)
             granted = tuple(tray for tray in trays if tray not in left_out)
             yield Allocated(granted)
             yield from (passed(tray) for tray in granted if run.plan.domain_of[tray] in run.plan.domains)
