@@ -1,4 +1,4 @@
-# Only for --drain and retest --return, which taint nodes.
+# Only for --drain and retest --return, which cordon and annotate nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: rackcheck-drain}

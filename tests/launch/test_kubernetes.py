@@ -65,7 +65,7 @@ def test_a_site_adds_to_the_pods_and_cannot_take_their_deadline_away():
     worker, host = (Manifests(plan, plan.kubernetes).objects(["r01-t01"], role, 600, 0)[-1]["spec"] for role in Role)
     assert (worker["activeDeadlineSeconds"], worker["hostNetwork"]) == (600, True)
     assert {"A", "RACKCHECK_HOST"} <= {each["name"] for each in worker["containers"][0]["env"]}
-    assert host["imagePullSecrets"] == [{"name": "key"}] and "resources" not in host["containers"][0]
+    assert host["imagePullSecrets"] == [{"name": "key"}] and "limits" not in host["containers"][0]["resources"]
 
 
 def test_nodes_named_by_their_addresses_get_host_names_that_differ():
@@ -87,6 +87,8 @@ def taint(key):
         (f"True||4|c|p|{taint('example.com/repair')}||", "|", TrayState.DRAINED),
         (f"Unknown||4|c|p|{taint('node.kubernetes.io/unreachable')}||", "|", TrayState.DEAD),
         ("True||3|c|p|||", "|", TrayState.UNUSABLE),
+        ("True||4|c|p|||rackcheck: NVLink is down", "|", TrayState.DRAINED),
+        ("True|true|4|c|p||rackcheck-return-a|", "|", TrayState.BUSY),
         ("True||4|c|p|||", "4||0", TrayState.BUSY),
         ("True||4|c|p|||", "4||-1", TrayState.FREE),
         ("True||4|c|p|||", "4|imex|-1", TrayState.BUSY),

@@ -99,12 +99,24 @@ def brief(lab, folder, *faults, **keys):
 
 def test_a_faulty_node_is_drained_and_returned(lab, tmp_path):
     def marks():
-        return lab.admin("get", "node", TRAY, "--output=jsonpath={.spec.taints[*].key} {.metadata.annotations}")
+        return lab.admin(
+            "get", "node", TRAY, "--output=jsonpath={.spec.taints[*].key}{.spec.unschedulable} {.metadata.annotations}"
+        )
 
     lab.admin("create", "-f", ROOT / "deploy/rbac-drain.yaml")
     results = run(lab, brief(lab, tmp_path, LINK), "--rack", "r01", "--phase", "nvlink", "--drain", code=1)
     assert open_items(results) == [(f"{TRAY}/gpu2/link11", "nvlink-down")]
-    assert marks() == f'rackcheck/drained {{"rackcheck/drained":"rackcheck: NVLink is down ({TRAY}/gpu2/link11)"}}'
+    assert marks() == f'true {{"rackcheck/drained":"rackcheck: NVLink is down ({TRAY}/gpu2/link11)"}}'
+    # A plugin's pod is made anew after a reboot, as it is for a new DaemonSet.
+    labels = {"app": "device-plugin"}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "plugin", "image": "example.com/plugin"}]}}
+    plugin = {"metadata": {"name": "plugin"}, "spec": {"selector": {"matchLabels": labels}, "template": pod}}
+    lab.kubelet.api.post("/apis/apps/v1/namespaces/default/daemonsets", json=plugin).raise_for_status()
+    wait_until(
+        lambda: TRAY in lab.admin("get", "pods", "-n", "default", "-o", "jsonpath={.items[*].spec.nodeName}"), 60
+    )
+    # As release 0.2.0 left a drained node.
+    lab.admin("taint", "node", TRAY, "rackcheck/drained:NoSchedule")
     fixed = lab.rackcheck(
         "retest", tmp_path / "run", "--site", brief(lab, tmp_path), "--return", "--repair", f"{TRAY}=reseat"
     )

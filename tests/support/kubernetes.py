@@ -154,7 +154,9 @@ def _control_plane(folder):
         wait_until(lambda: threading.Event().wait(0.2) or _answers(api, "/readyz"), 120)
         stack.enter_context(_server(folder, "kube-scheduler", *alone))
         stack.enter_context(
-            _server(folder, "kube-controller-manager", *alone, "--controllers=resourceclaim-controller")
+            _server(
+                folder, "kube-controller-manager", *alone, "--controllers=resourceclaim-controller,daemonset-controller"
+            )
         )
         schema = _REAL_SCHEMA.read_text() if _REAL_SCHEMA.exists() else yaml.safe_dump(_ANY_SCHEMA)
         _admin(folder, "create", "-f", ROOT / "deploy/rbac.yaml", "-f", "-", stdin=schema)

@@ -46,7 +46,12 @@ class Kubernetes(Table):
     @property
     def tolerated(self) -> tuple[str, ...]:
         """The keys of the taints that a worker pod may land on. The first two are usual on Arm nodes with GPUs."""
-        return GPU, "kubernetes.io/arch", *self.tolerations, *([HELD] if self.hold else [])
+        return (
+            GPU,
+            "kubernetes.io/arch",
+            *self.tolerations,
+            *(["node.kubernetes.io/unschedulable"] if self.hold else []),
+        )
 
 
 FABRIC = "fabric"

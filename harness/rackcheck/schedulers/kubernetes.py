@@ -46,15 +46,16 @@ class KubernetesScheduler:
         # Kubernetes's own taints only repeat the node's conditions.
         others = [key for key in node.taints if key not in (*self.settings.tolerated, DRAINED, HELD)]
         foreign = [key for key in others if not key.startswith("node.kubernetes.io/")]
-        if node.cordoned:
+        if node.cordoned and not (node.drain_reason or node.hold):
             return ListedTray(TrayState.DRAINED, "cordoned")
         if foreign:
             return ListedTray(TrayState.DRAINED, "tainted", f"{', '.join(foreign)}: not in kubernetes.tolerations")
-        if DRAINED in node.taints:
+        # The annotation decides, since NVIDIA's driver manager may uncordon a node that has rebooted.
+        if node.drain_reason:
             return ListedTray(TrayState.DRAINED, "drained", node.drain_reason)
         if not node.ready:
             return ListedTray(TrayState.DEAD, "not ready")
-        if HELD in node.taints and node.hold != self.settings.hold:
+        if node.hold and node.hold != self.settings.hold:
             return ListedTray(TrayState.BUSY, "held", node.hold)
         if busy:
             return ListedTray(TrayState.BUSY, "in use")
@@ -97,9 +98,7 @@ class KubernetesScheduler:
 
     def list_holds(self) -> Query[Holds]:
         def parse(text: str) -> Holds:
-            held = {
-                name: node.hold for name, node in kubernetes.parse_cluster(text).nodes.items() if HELD in node.taints
-            }
+            held = {name: node.hold for name, node in kubernetes.parse_cluster(text).nodes.items() if node.hold}
             return Holds({hold: tuple(name for name in held if held[name] == hold) for hold in held.values()})
 
         return Query("holds", kubernetes.cluster_argv(self.settings), parse, "kubectl")

@@ -1,4 +1,4 @@
-"""kubectl's queries of nodes, and the commands that taint one."""
+"""kubectl's queries of nodes, and the commands that take one out of service."""
 
 import json
 from dataclasses import dataclass, field
@@ -42,11 +42,15 @@ IFS=,; for right in $rights; do unset IFS; answer=$("$@" auth can-i $right);
   case $answer in yes*) ;; no*) echo "refused|$right";; *) exit 1;; esac; done; echo end
 """
 _MARK = """
-node=$1; key=$2; words=$3; shift 3;
-"$@" annotate node "$node" --overwrite "$key=$words" && "$@" taint node "$node" --overwrite "$key:NoSchedule"
+node=$1; key=$2; words=$3; shift 3; "$@" annotate node "$node" --overwrite "$key=$words" && "$@" cordon "$node"
 """
-_UNMARK = """
-node=$1; key=$2; shift 2; "$@" taint node "$node" "$key:NoSchedule-" && "$@" annotate node "$node" "$key-"
+# A node may still have the taint by which an earlier release marked it.
+_UNMARK = f"""
+node=$1; key=$2; shift 2; "$@" taint node "$node" "$key:NoSchedule-" 2>/dev/null;
+"$@" annotate node "$node" "$key-" || exit;
+fields="{{.metadata.annotations.{DRAINED}}}{{.metadata.annotations.{HELD}}}";
+marks=$("$@" get node "$node" --output="jsonpath=$fields") || exit;
+[ -n "$marks" ] || "$@" uncordon "$node"
 """
 _EACH = 'one=$1; nodes=$2; shift 2; for node in $nodes; do sh -c "$one" rackcheck-mark "$node" "$@" || exit; done'
 
@@ -116,9 +120,10 @@ def _node(line: str) -> tuple[str, Node]:
 
 
 def mark_argv(settings: Kubernetes, nodes: tuple[str, ...], key: str, words: str) -> tuple[str, ...]:
-    """Taints the nodes. A taint's value holds no sentence, so the words go in an annotation."""
+    """Cordons the nodes, and says why in an annotation. A taint would keep NVIDIA's own DaemonSets off them too."""
     return script("mark", _EACH, " ".join(_MARK.split()), " ".join(nodes), key, words, *settings.kubectl)
 
 
 def unmark_argv(settings: Kubernetes, nodes: tuple[str, ...], key: str) -> tuple[str, ...]:
-    return script("unmark", _EACH, _UNMARK.strip(), " ".join(nodes), key, *settings.kubectl)
+    """Removes the annotation. A node is uncordoned once it is neither drained nor held."""
+    return script("unmark", _EACH, " ".join(_UNMARK.split()), " ".join(nodes), key, *settings.kubectl)
