@@ -82,6 +82,7 @@ def samples():
     replies = {name: answer(world, Call(argv, hosts, name)) for name, (_, argv, hosts) in _COMMANDS.items()}
     written = {
         "redfish": as_text(bmc.resources(world, "r01-t01")),
+        "dcgm": answer(world, Call(burn.trial_argv(_SITE), _TRAY, "dcgm")).stdout,
         "ibstat": "CA 'mlx5_0'\n\tPort 1:\n\t\tState: Active\n\t\tRate: 800\n",
         "job": "RUNNING|r01-t[01-18]|9:59\n",
     }
