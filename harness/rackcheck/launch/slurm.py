@@ -80,17 +80,15 @@ class Slurm:
             self._job_of |= dict.fromkeys(step.hosts, self._held_job)
             return f"(inside job {self._held_job})", Output(Exit(ExitReason.EXITED, 0))
         argv = self._commands.salloc(step)
-        output = self.query(argv, step.command.limit_s + _LAUNCH_S)
+        output = self._request(argv, step)
         # A minimum is not given at first, since the backfill scheduler may then grant no more than that.
-        if output.exit.code and _TOO_LONG.search(f"{output.stderr} {self._why_refused()}"):
+        if output.exit.code and _TOO_LONG.search(output.stderr):
             argv = self._commands.shorter_salloc(step)
-            output = self.query(argv, step.command.limit_s + _LAUNCH_S)
+            output = self._request(argv, step)
         if output.exit.code == 0 and (granted := re.search(r"Granted job allocation (\d+)", output.stderr)):
             self._job_of |= dict.fromkeys(step.hosts, granted[1])
             time_left = self.query(["squeue", "--noheader", f"--jobs={granted[1]}", "--format=%L"])
             output = replace(output, stdout=time_left.stdout)
-        elif output.exit.code and (reason := self._why_refused()):
-            output = replace(output, stderr=f"{output.stderr}Slurm's reason: {reason}\n")
         elif output.exit.code == 0:
             output = replace(
                 output,
@@ -98,12 +96,17 @@ class Slurm:
             )
         return shlex.join(argv), output
 
-    def _why_refused(self) -> str | None:
-        """Why this run's latest job did not start. salloc itself only says that it timed out."""
+    def _request(self, salloc: list[str], step: Step) -> Output:
+        """Runs salloc. If the job does not start, Slurm's reason is added: salloc only says that it timed out."""
+        output = self.query(salloc, step.command.limit_s + _LAUNCH_S)
+        if not output.exit.code or _NO_CONTROLLER.search(output.stderr):
+            return output
         name = self._commands.job_name
-        argv = ["squeue", "--noheader", "--all", "--states=all", f"--name={name}", "--sort=-i", "--format=%r"]
-        reason = self.query(argv).stdout.partition("\n")[0].strip()
-        return None if reason == "None" else reason
+        latest_first = ["squeue", "--noheader", "--all", "--states=all", f"--name={name}", "--sort=-i", "--format=%r"]
+        reason = self.query(latest_first).stdout.partition("\n")[0].strip()
+        if reason in ("", "None"):
+            return output
+        return replace(output, stderr=f"{output.stderr.rstrip()} (Slurm's reason: {reason})\n")
 
     def _step_manager(self, job: str) -> str | None:
         """The tray that starts the job's steps under `enable_stepmgr`. Without it, the job can start no more."""
