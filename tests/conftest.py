@@ -1,5 +1,6 @@
 import gc
 import os
+import resource
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # As the command does: a simulated run makes millions of small objects, and no cycles.
 gc.set_threshold(100_000)
+
+# Some tests crash a real program on purpose, and its dump would land in the checkout.
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 pytest.register_assert_rewrite("tests.support")
 
