@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
-.PHONY: demo test test-real lint docs wheel-check real-programs kubernetes lock
+.PHONY: demo test test-real test-slurm-24 lint docs wheel-check real-programs kubernetes lock
 
 demo: .venv/installed
 	$(BIN)/rackcheck demo
@@ -13,6 +13,11 @@ test: .venv/installed
 # The slowest tests: whole runs through a real Slurm, sshd, Open MPI and Kubernetes.
 test-real: .venv/installed .venv/torch
 	$(PYTEST) tests/real
+
+# The same Slurm tests on 24.11, with block topology and enable_stepmgr. Needs root and debootstrap.
+test-slurm-24: .venv/installed
+	tests/real_programs/in_trixie.sh $(BIN)/pytest tests/real/test_slurm.py tests/real/test_return.py
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -7,7 +7,6 @@ import pytest
 from rackcheck.engine.judge import judge
 from rackcheck.model.earlier import Baseline, Earlier
 from rackcheck.model.site import Site
-from rackcheck.tools import nccl
 from tests.support.simulation import collect, punch_list, small_plan, small_run, small_site
 from tests.support.tampering import ALWAYS, Edited, scaled, swap
 
@@ -132,7 +131,7 @@ def test_a_further_collective_that_is_slow_or_leaves_nvlink_does_not_pass(name):
 
 def test_a_further_program_is_beside_all_reduce_perf_and_is_expected_only_if_named():
     site = Site.model_validate(small_site(1, tools={"all_reduce_perf": "/opt/nccl/all_reduce_perf_mpi"}))
-    assert nccl.program(site, nccl.Collective.SENDRECV) == "/opt/nccl/sendrecv_perf_mpi"
+    assert site.tools.program("sendrecv_perf") == "/opt/nccl/sendrecv_perf_mpi"
     named = small_run(
         1, checks=(*ALWAYS, *MORE), traits=["two-nccl-tests"], tools={"sendrecv_perf": "/x/sendrecv_perf"}
     )

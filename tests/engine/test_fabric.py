@@ -93,9 +93,9 @@ def test_rounds_do_not_grow_with_the_number_of_racks(sizes, per_unit):
 
 
 @pytest.mark.parametrize("racks", [3, 13, 16, 17])
-def test_an_acceptance_is_planned_at_35_minutes_before_the_soak_with_the_slowest_nics(racks):
+def test_an_acceptance_is_planned_at_36_minutes_before_the_soak_with_the_slowest_nics(racks):
     seconds = timetable(plan_for(simulated_site(racks, "gb200"))).seconds
-    assert max(sum(own.values()) for own in seconds.values()) <= 35 * 60
+    assert max(sum(own.values()) for own in seconds.values()) <= 36 * 60
 
 
 @pytest.mark.parametrize(("racks", "per_unit"), [(2, 2), (7, 3), (9, 1), (16, 8), (17, 8)])

@@ -16,7 +16,7 @@ from rackcheck.model.step import Visit
 from rackcheck.report.html.racks import numbered
 from rackcheck.sim.faults import Trait
 from rackcheck.sim.launcher import SimulatedLauncher
-from tests.support.simulation import collect, punch_list, small_plan, small_run, verdicts, waiver_of
+from tests.support.simulation import collect, punch_list, simulate, small_plan, small_run, verdicts, waiver_of
 from tests.support.tampering import Edited, judged, swap
 
 WARNINGS = {Trait.COOL_THERMAL_COUNTER: {"slowdown-counter"}}
@@ -63,6 +63,32 @@ def test_a_healthy_site_is_accepted_however_it_is_built(traits):
     gaps = [reason for reason in gaps if not reason.endswith("agreed")]
     due = [NOT_TESTED[trait] for trait in traits if trait in NOT_TESTED]
     assert all(any(words in gap for gap in gaps) for words in due) and bool(gaps) == bool(due)
+
+
+@pytest.mark.parametrize("trait", ["slurm-stepmgr", "slurm-step-limit", "slurm-maintenance-soon"])
+def test_a_rack_that_is_given_back_stops_no_other_s_soak(trait):
+    results = small_run(
+        4, "nvlink-down:r01-t02/gpu2/link11", traits=[trait], simulator={"soak_hours": 0.5}, ssh={"trays": "srun"}
+    )
+    assert verdicts(results) == {"r01": "rejected", "r02": "accepted", "r03": "accepted", "r04": "accepted"}
+    assert results.racks["r01"].held_hours < results.racks["r02"].held_hours - 0.5
+
+
+def test_racks_keep_their_one_job_where_it_ties_none_to_another():
+    assert sum("salloc" in step.launched for step in small_run(2).steps) == 1
+
+
+def test_the_time_limit_of_a_whole_matrix_follows_from_the_time_of_two_trays():
+    results = simulate(1, simulator={"traits": '["nvbandwidth-slow-pairs"]'}, phases=[Phase.SCALE_UP])
+    [matrix] = [step for step in results.steps if step.key == "r01/pair-one-way-1.1"]
+    assert (results.verdict, matrix.seconds > 2 * 3600) == ("passed", True)
+
+
+def test_a_leak_ends_the_burn_that_is_running():
+    results = small_run(1, "tray-leak:r01-t02@0.3", bmcs=True, simulator={"soak_hours": 2}, phases=[Phase.SOAK])
+    [burn] = [step for step in results.steps if step.key.startswith("r01/soak-") and "burn" in step.key]
+    assert (burn.ending, burn.seconds < 1000) == ("interrupted", True)
+    assert punch_list(results)[0] == ("r01-t02", "leak")
 
 
 def test_imex_that_only_a_job_has_is_not_tested_without_one():

@@ -49,7 +49,7 @@ def resumed(plan, first, second):
     [
         ("soak-1-burn", lambda output: output, set()),
         ("soak-1-burn", swap('"Pass"', '"Fail"'), {"burn"}),
-        ("soak-1-burn", swap("Not Active$", "Active"), {"thermal"}),
+        ("soak-1-burn", swap(r"Not Active(, \d+)$", r"Active\1"), {"thermal"}),
         ("soak-1-burn", lambda output: Output(Exit(ExitReason.EXITED, 139), "", "Segmentation fault"), {"crash"}),
         ("nvlink-errors-after-soak-1", swap(r"(Link 3: .*[Rr]ecovery.*: )0", r"\g<1>9", 1), {"nvlink-errors"}),
     ],

@@ -11,6 +11,7 @@ from rackcheck.launch.kubernetes.transport import parse_pods
 from rackcheck.model.site import Kubernetes
 from rackcheck.schedulers.interface import TrayState
 from rackcheck.schedulers.kubernetes import KubernetesScheduler
+from rackcheck.tools.kubernetes import parse_cluster
 from tests.support.cli import rackcheck
 from tests.support.simulation import punch_list, small_plan, small_run
 from tests.support.sites import write_small_site
@@ -129,3 +130,42 @@ def test_discover_adds_the_trays_that_share_a_clique(tmp_path):
 )
 def test_bad_settings_are_refused(tmp_path, keys, words):
     assert words in rackcheck("plan", "--site", write_small_site(tmp_path, 1, **keys), code=2).stderr
+
+
+def worker_objects(**keys):
+    plan = small_plan(1, kubernetes=TABLE | keys)
+    return Manifests(plan, plan.site.kubernetes).objects(plan.domains[0].trays, Role.WORKER, 60, 0)
+
+
+@pytest.mark.parametrize(("imex", "sizes"), [("compute-domain", [0]), ("counted-compute-domain", [4]), ("cluster", [])])
+def test_a_compute_domain_suits_the_cluster_s_driver(imex, sizes):
+    objects = worker_objects(imex=imex)
+    assert [each["spec"]["numNodes"] for each in objects if each["kind"] == "ComputeDomain"] == sizes
+    assert ("resourceClaims" in objects[-1]["spec"]) == bool(sizes)
+
+
+def test_a_worker_requests_a_little_of_whatever_the_site_does_not_limit():
+    [container] = worker_objects(resources={"cpu": 100})[-1]["spec"]["containers"]
+    assert list(container["resources"]["requests"]) == ["memory"]
+
+
+def test_the_host_s_mounts_follow_the_host():
+    plan = small_plan(1, kubernetes=TABLE | {"host": "pod"})
+    [pod] = Manifests(plan, plan.site.kubernetes).objects(["r01-t01"], Role.HOST, 60, 0)
+    assert pod["spec"]["containers"][0]["volumeMounts"][-1]["mountPropagation"] == "HostToContainer"
+
+
+def test_nccl_starts_up_over_the_site_s_interface():
+    steps = small_run(1, kubernetes=TABLE | {"interface": "net1"}, phases=["scale-up"], profile="quick").steps
+    assert "NCCL_SOCKET_IFNAME=net1" in next(step.launched for step in steps if step.key == "r01/all_reduce-1.1")
+
+
+def test_a_cloud_s_own_label_names_a_node_s_domain():
+    [node] = parse_cluster("node|a|True||4|;;b7;;||||\nend\n").nodes.values()
+    assert node.domains == {"cloud.google.com/gce-topology-subblock": "b7"}
+
+
+def test_nodes_that_are_named_by_their_addresses_pass():
+    racks = [{"name": "r01", "nodes": "10.0.3.[1-4]", "switches": "r01-sw[1-9]"}]
+    results = small_run(1, racks=racks, kubernetes=TABLE | {"host": "pod"}, profile="quick")
+    assert (results.verdict, punch_list(results)) == ("passed", [])

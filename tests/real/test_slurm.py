@@ -7,8 +7,14 @@ from pathlib import Path
 import pytest
 import tomlkit
 
+from rackcheck.engine.planner import Options, make_plan
+from rackcheck.model.step import Command, ExitReason, Step, StepKind
+from rackcheck.store.settings import load_site
+from rackcheck.tools import burn
+from rackcheck.workflows.run.launchers import Access, cluster_launcher
 from tests.support.cli import RACKCHECK, findings_of, open_items, rackcheck, results_of
 from tests.support.cluster import LOGIN, cluster
+from tests.support.simulation import START
 from tests.support.sshd import wait_until
 
 SCALE_UP = ("--phase", "scale-up")
@@ -160,8 +166,7 @@ def test_a_dead_link_rejects_its_rack_and_is_drained_only_on_request(racks, tmp_
     assert results["racks"]["r01"]["verdict"] == "incomplete"
     for check in ("scale-up.all-reduce", "scale-out.rail-split", "soak.load"):
         assert findings_of(results, check=check, where="r01", status="pass")
-    [release] = [step for step in results["steps"] if step["purpose"] == "soak.release"]
-    assert (release["hosts"], release["ending"]) == ("r02-t[01-02]", "exit 0")
+    assert {step["ending"] for step in results["steps"] if step["purpose"] == "soak.release"} == {"exit 0"}
     assert racks.slurm.run("sinfo", "--noheader", "--states=drain", "--format=%N").split() == ["r02-t02"]
     assert racks.slurm.jobs() == []
 
@@ -289,17 +294,49 @@ def test_discover_finds_the_racks_of_a_partition_without_ssh(racks, tmp_path):
     assert racks.slurm.jobs() == []
 
 
-@pytest.mark.parametrize("ending", ["stop", "cancelled job"])
-def test_dcgmi_gets_its_signal_and_has_time_to_end_the_burn(racks, tmp_path, ending):
-    def burn(call):
+def endless_burn(folder):
+    """A dcgmi that runs until it gets a TERM, and then needs a second to end its load."""
+
+    def dcgmi(call):
         if call.argv[0] != "dcgmi" or "--enable-heartbeat" not in call.argv:
             return None
-        ended, started = tmp_path / f"ended-{call.host}", tmp_path / f"started-{call.host}"
+        ended, started = folder / f"ended-{call.host}", folder / f"started-{call.host}"
         return (
             f"trap 'trap : TERM; sleep 1; touch {ended}; exit 226' TERM; touch {started}; while :; do sleep 0.2; done"
         )
 
-    site = racks.site(tmp_path, intercept=burn)
+    return dcgmi
+
+
+@pytest.mark.parametrize("ending", ["time limit", "leak"])
+def test_dcgmi_gets_its_signal_while_the_run_goes_on(racks, tmp_path, monkeypatch, ending):
+    site = load_site(racks.site(tmp_path, intercept=endless_burn(tmp_path)))
+    for name, value in racks.env.items():
+        monkeypatch.setenv(name, value)
+    plan, trays = make_plan(site.site, site.criteria, Options(), START), ("r01-t01", "r01-t02")
+    command = Command(burn.burn_argv(site.site, 600, None), 3 if ending == "time limit" else 600)
+    step, launcher = (
+        Step("r01/burn", "soak.load", StepKind.LOAD, trays, command),
+        cluster_launcher(plan, site.path, Access()),
+    )
+    try:
+        launcher.slurm.allocate(Step("take", "take", StepKind.ALLOCATE, trays, Command(("--time=10",), 30)))
+        launcher.submit(step)
+        wait_until(lambda: len(list(tmp_path.glob("started-*"))) == 2, 60)
+        if ending == "leak":
+            launcher.end(step, "a leak")
+        while not (outcomes := launcher.wait()):
+            pass
+    finally:
+        launcher.close()
+    expected = ExitReason.INTERRUPTED if ending == "leak" else ExitReason.TIMED_OUT
+    assert {output.exit.ending for output in outcomes[0].outputs.values()} == {expected}
+    assert sorted(path.name for path in tmp_path.glob("ended-*")) == ["ended-r01-t01", "ended-r01-t02"]
+
+
+@pytest.mark.parametrize("ending", ["stop", "cancelled job"])
+def test_dcgmi_gets_its_signal_and_has_time_to_end_the_burn(racks, tmp_path, ending):
+    site = racks.site(tmp_path, intercept=endless_burn(tmp_path))
     process = racks.start("run", "--site", site, "--phase", "soak", *ONE_RACK, "--out", tmp_path / "run")
     wait_until(lambda: len(list(tmp_path.glob("started-*"))) == 2 or process.poll() is not None, 180)
     if ending == "stop":
@@ -311,15 +348,37 @@ def test_dcgmi_gets_its_signal_and_has_time_to_end_the_burn(racks, tmp_path, end
     assert {code for _, code in open_items(results_of(tmp_path / "run"))} == {"interrupted"}
 
 
-def test_the_first_rack_is_given_back_while_the_second_soaks(racks, tmp_path):
-    """From Slurm 24.05 on, the lab's jobs have their steps managed by the first tray."""
-    site = racks.site(tmp_path, "nvlink-down:r01-t02/gpu2/link11")
+def reject_r01_and_soak_r02(racks, tmp_path, **keys):
+    """r01 must be idle in Slurm, its first tray too, while r02 burns."""
+    held = []
+
+    def note_who_is_held(call):
+        if call.argv[0] == "dcgmi" and "--enable-heartbeat" in call.argv:
+            held.extend(racks.slurm.run("squeue", "--noheader", "--states=RUNNING", "--format=%N").split())
+
+    site = racks.site(tmp_path, "nvlink-down:r01-t02/gpu2/link11", intercept=note_who_is_held, **keys)
     racks.rackcheck("run", "--site", site, "--phase", "nvlink", "--phase", "soak", "--out", tmp_path / "run", code=1)
     results = results_of(tmp_path / "run")
     assert open_items(results) == [("r01-t02/gpu2/link11", "nvlink-down")]
     assert findings_of(results, check="soak.load", where="r02", status="pass")
-    [release] = [step for step in results["steps"] if step["purpose"] == "soak.release"]
-    assert (release["hosts"], release["ending"], racks.slurm.jobs()) == ("r01-t[01-02]", "exit 0", [])
+    assert (set(held), racks.slurm.jobs()) == ({"r02-t[01-02]"}, [])
+    return results
+
+
+def test_the_first_rack_is_given_back_while_the_second_soaks(racks, tmp_path):
+    """From Slurm 24.05 on, the lab's jobs have their steps managed by the first tray."""
+    reject_r01_and_soak_r02(racks, tmp_path)
+
+
+def test_the_second_rack_soaks_though_one_job_would_run_out_of_steps(racks, tmp_path):
+    with racks.slurm.configured("MaxStepCount=8"):
+        results = reject_r01_and_soak_r02(racks, tmp_path, ssh={"trays": "ssh"})
+    assert sum("srun" in step["launched"] for step in results["steps"]) > 8
+
+
+def test_the_second_rack_soaks_with_maintenance_in_three_hours(racks, maintenance, tmp_path):
+    maintenance("now+3hours")
+    reject_r01_and_soak_r02(racks, tmp_path, slurm={"wait_seconds": 4})
 
 
 @pytest.fixture

@@ -60,6 +60,22 @@ class Slurm:
         self.start("slurmctld", require("slurmctld"), "-D")
         wait_until(lambda: "UP" in self.run("scontrol", "ping"))
 
+    @contextmanager
+    def configured(self, line):
+        """With one more line in its configuration, for a while."""
+        before = self.conf.read_text()
+        self._reconfigure(f"{line}\n{before}")
+        try:
+            yield
+        finally:
+            self._reconfigure(before)
+
+    def _reconfigure(self, text):
+        self.conf.write_text(text)
+        self.run("scontrol", "reconfigure")
+        wait_until(lambda: "UP" in self.run("scontrol", "ping"))
+        self.reset()
+
     def reset(self):
         """Ends every job and brings every node back."""
         for job in self.jobs():

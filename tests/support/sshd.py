@@ -172,6 +172,12 @@ def _sshd(lab, stem, served, prefix, settings):
     # Unlike other keys, MaxStartups takes its last line, and HostKey takes them all.
     lines = ["MaxStartups 1000", f'HostKey "{lab.host_key}"', settings, f'AuthorizedKeysFile "{lab.client_key}.pub"']
     lines += ["PidFile none", "StrictModes no", "PermitRootLogin yes", "PermitUserRC no", "LogLevel VERBOSE"]
+    # From OpenSSH 9.8, one test's refused logins would shut out the next test, which has the same address.
+    if (
+        "persourcepenalties"
+        in subprocess.run([require("sshd"), "-G", "-f", "/dev/null"], capture_output=True, text=True).stdout
+    ):
+        lines.append("PerSourcePenalties no")
     lines += [f"ListenAddress {lab.addresses[name]}:{lab.port}" for name in served]
     for name, variables in served.items():
         words = (f"{key}={value}".replace("\\", "\\\\").replace('"', '\\"') for key, value in variables.items())

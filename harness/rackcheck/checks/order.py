@@ -8,8 +8,8 @@ from rackcheck.model.finding import Phase
 
 _LISTS = {
     Phase.PREFLIGHT: """
-        leak bmc-leak nodes time-limit allocation coverage bmc-shut-off reach tools bmc-power nvbandwidth mpi
-        copy rdma burn lacks
+        leak bmc-leak nodes time-limit job-limits allocation coverage bmc-shut-off reach tools bmc-power
+        nvbandwidth mpi copy pair-time rdma burn lacks
     """,
     Phase.INVENTORY: """
         pcie drives drive-health power-limit gpu-modes gpu-clocks gpu-pcie memory-wear slowdowns gpu-identity

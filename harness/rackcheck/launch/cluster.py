@@ -1,5 +1,6 @@
 """The launcher for real hardware: it sends each step through Slurm, Kubernetes or SSH."""
 
+import time
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -14,12 +15,13 @@ from rackcheck.launch.slurm import Slurm
 from rackcheck.launch.ssh.pool import HOST_KEY_CHANGED, SshPool
 from rackcheck.model.bmc import Role
 from rackcheck.model.plan import Plan
-from rackcheck.model.step import JOB, ExitReason, Outcome, Output, Step, StepKind
+from rackcheck.model.step import JOB, WIND_DOWN_S, Exit, ExitReason, Outcome, Output, Step, StepKind
 
 if TYPE_CHECKING:
     from rackcheck.launch.redfish.client import BmcClient
 
-_SSH_MARGIN_S = 15
+_ROLL_CALL_S = 20
+_SSH_MARGIN_S = WIND_DOWN_S + 5
 """Lets `timeout` on the tray end a command first, so that it is not left running there."""
 
 
@@ -46,11 +48,16 @@ class ClusterLauncher:
         self._threads = ThreadPoolExecutor(1024, "step")
         self._running: set[Future[Outcome]] = set()
         self._refuse_ssh: set[str] = set()
+        self._ended_early: dict[str, str] = {}
+        self._next_roll_call = 0.0
 
     def submit(self, step: Step) -> None:
         self._running.add(self._threads.submit(self._outcome, step))
 
     def wait(self) -> list[Outcome]:
+        if time.monotonic() > self._next_roll_call:
+            self._next_roll_call = time.monotonic() + _ROLL_CALL_S
+            self._threads.submit(self.slurm.end_steps_on_lost_trays)
         done, self._running = wait(self._running, 0.25, FIRST_COMPLETED)
         return [future.result() for future in done]
 
@@ -58,8 +65,11 @@ class ClusterLauncher:
         return datetime.now(UTC)
 
     def stop(self) -> None:
-        self.slurm.end_loads()
-        self._stop.set()
+        self.slurm.stop()
+
+    def end(self, step: Step, why: str) -> None:
+        self._ended_early[step.key] = why
+        self._threads.submit(self.scheduler.end, step)
 
     def close(self) -> str | None:
         self.stop()
@@ -73,6 +83,8 @@ class ClusterLauncher:
         started = self.now()
         launched, outputs = self._run(step)
         outputs = {host: self._private.hidden_in(output) for host, output in outputs.items()}
+        if why := self._ended_early.get(step.key):
+            outputs = {host: replace(own, exit=Exit(ExitReason.INTERRUPTED, note=why)) for host, own in outputs.items()}
         return Outcome(step, launched, started, self.now(), outputs)
 
     def _run(self, step: Step) -> tuple[str, dict[str, Output]]:

@@ -8,7 +8,7 @@ from rackcheck.launch.kubernetes.manifests import Manifests
 from rackcheck.model import hosts
 from rackcheck.model.bmc import subjects_in
 from rackcheck.model.plan import Plan
-from rackcheck.model.step import Step, StepKind
+from rackcheck.model.step import WIND_DOWN_S, Step, StepKind
 
 TIMEOUT_CODES = (124, 137)
 """What `timeout` exits with when its TERM, or then its KILL, ended the command."""
@@ -21,7 +21,7 @@ _EACH_TRAY = (
     'trap "exit 143" TERM; '
     'export RACKCHECK_HOST=$SLURMD_NODENAME; echo "rackcheck-host $RACKCHECK_HOST" >&2; '
     "unset SLURM_JOBID SLURM_JOB_ID SLURM_STEPID SLURM_STEP_ID SLURM_NODELIST; "
-    'timeout --foreground -k 10 "$@"; echo "rackcheck-exit $?" >&2'
+    f'timeout --foreground -k {WIND_DOWN_S} "$@"; echo "rackcheck-exit $?" >&2'
 )
 
 
@@ -63,22 +63,38 @@ class Commands:
             *step.command.argv,
         ]
 
-    def shorter_salloc(self, step: Step) -> list[str]:
-        """The same request, which Slurm may shorten to fit before maintenance or under a QOS's limit."""
+    def least_time(self, step: Step) -> str:
+        """The option with which Slurm may shorten a job, to fit before maintenance or under a QOS's limit."""
         minutes = next(int(word.removeprefix("--time=")) for word in step.command.argv if word.startswith("--time="))
-        return [*self.salloc(step), f"--time-min={min(minutes, _LEAST_MINUTES)}"]
+        return f"--time-min={min(minutes, _LEAST_MINUTES)}"
 
     def shrink(self, step: Step, job: str) -> list[str]:
         # scontrol leaves two scripts in its working directory.
         script = 'd=$(mktemp -d) && cd "$d" && scontrol update "$@"; code=$?; rm -rf "$d"; exit $code'
         return ["sh", "-c", script, "rackcheck-shrink", f"JobId={job}", f"NodeList={hosts.fold(step.hosts)}"]
 
+    def image_of(self, step: Step) -> str | None:
+        """The pyxis image that a step runs in: its program's own, or the one for all the test programs."""
+        site = self.plan.site
+        if not step.runs_a_test_program:
+            return None
+        own = next((image for program, image in site.image_of.items() if program in step.command.argv), None)
+        return own or (site.slurm.container if step.command.in_container else None)
+
+    def _container_name(self, image: str) -> str:
+        own = list(self.plan.site.slurm.containers.values())
+        return f"{self.job_name}-{own.index(image) + 1}" if image in own else self.job_name
+
     def remove_container(self, trays: tuple[str, ...], job: str) -> list[str]:
         """pyxis keeps a named container's unpacked image on each tray, unless the site scopes containers to jobs."""
+        slurm = self.plan.site.slurm
+        images = filter(None, dict.fromkeys((slurm.container, *slurm.containers.values())))
+        names = [f"pyxis_{self._container_name(image)}" for image in images]
+        script = 'for name; do enroot remove -f "$name" 2>/dev/null; done; true'
         return [
             *("srun", f"--jobid={job}", "--overlap", "--mem=0", "--input=none", "--mpi=none", "--wait=0"),
             *(f"--nodes={len(trays)}", f"--ntasks={len(trays)}", f"--nodelist={hosts.fold(trays)}"),
-            *("sh", "-c", 'enroot remove -f "$1" 2>/dev/null; true', "rackcheck-remove", f"pyxis_{self.job_name}"),
+            *("sh", "-c", script, "rackcheck-remove", *names),
         ]
 
     def srun(self, step: Step, trays: tuple[str, ...], job: str) -> list[str]:
@@ -109,9 +125,9 @@ class Commands:
         argv += (
             [f"--mpi={slurm.mpi}", "--kill-on-bad-exit=1"] if step.kind is StepKind.MPI else ["--mpi=none", "--label"]
         )
-        if slurm.container and step.command.in_container:
+        if image := self.image_of(step):
             # The name saves unpacking the image for each step. Without no_exec, a step would join one that has hung.
-            argv += [f"--container-image={slurm.container}", f"--container-name={self.job_name}:no_exec"]
+            argv += [f"--container-image={image}", f"--container-name={self._container_name(image)}:no_exec"]
             if slurm.container_mounts:
                 argv.append(f"--container-mounts={','.join(slurm.container_mounts)}")
         wrapper = (
@@ -126,7 +142,7 @@ class Commands:
             # An NVOS login may allow nothing but `nv`.
             return shlex.join(step.command.argv)
         argv = self._with_env(step, {"RACKCHECK_HOST": host} if step.kind is StepKind.LOAD else {})
-        return shlex.join(["timeout", "-k", "10", f"{step.command.limit_s:.0f}", *argv])
+        return shlex.join(["timeout", "-k", str(WIND_DOWN_S), f"{step.command.limit_s:.0f}", *argv])
 
     def uses_ssh(self, step: Step) -> bool:
         """Whether SSH is the first choice."""

@@ -20,6 +20,9 @@ class Launcher(Protocol):
     def stop(self) -> None:
         """End the running steps soon. Their outcomes still come from `wait`."""
 
+    def end(self, step: Step, why: str) -> None:
+        """End one running load soon. Its outcome still comes from `wait`, as interrupted for this reason."""
+
     def close(self) -> str | None:
         """Give back every allocation and connection. If one may be left, say what to do about it."""
 

@@ -3,21 +3,20 @@
 import re
 import shlex
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from threading import Event, Lock
 
 from rackcheck.launch.commands import TIMEOUT_CODES, Commands
 from rackcheck.launch.interface import Shell
 from rackcheck.launch.local import timed_out
 from rackcheck.model import hosts
-from rackcheck.model.step import JOB, Exit, ExitReason, Output, Step, StepKind
+from rackcheck.model.step import JOB, WIND_DOWN_S, Exit, ExitReason, Output, Step, StepKind
 
 _QUERY_S = 60
 _LAUNCH_S = 300
 """What srun or salloc may take beyond its own time limit. A prolog that starts IMEX can take 95 s."""
-_WIND_DOWN_S = 10
-"""How long a load has to end by itself after a TERM."""
 _NO_CONTROLLER = re.compile(
     r"Unable to contact slurm controller|Socket timed out|Zero Bytes were transmitted|Connection refused"
     # What a restarted controller says of a step until the nodes have registered with it again.
@@ -26,6 +25,8 @@ _NO_CONTROLLER = re.compile(
 _NOT_LAUNCHED = re.compile(r"srun: error: (Unable to (?:create step|confirm allocation).*|Slurm job \d+ has expired)")
 _TOO_LONG = re.compile(r"Reserved for maintenance|MaxWall|PartitionTimeLimit|time limit is invalid")
 """What Slurm says of a job that it would start if it were shorter."""
+_SPANS_TOO_MANY_BLOCKS = re.compile(r"BadConstraints|topology configuration is not available")
+"""Under topology/block, what it says of parts of several racks that would fit in fewer."""
 _TASK_ENDED = re.compile(
     r"srun: error: \S+: tasks? [\d,-]+: (?:Exited with exit code (\d+)|(?!Terminated|Killed)[A-Z])"
 )
@@ -33,6 +34,16 @@ _SIGNALLED = (137, 143)
 _CUT_BYTES = 1024
 _MPI_ABORT = re.compile(r"MPI_ABORT was invoked|called MPI_Abort|An error occurred in MPI_")
 """MPI aborts a job by having Slurm cancel the step, and every task may then be reported as killed."""
+
+
+@dataclass
+class _Srun:
+    step: Step
+    job: str
+    trays: tuple[str, ...]
+    end: Event = field(default_factory=Event)
+    lost: tuple[str, ...] = ()
+    """The trays that left its job while it ran."""
 
 
 class Slurm:
@@ -49,9 +60,8 @@ class Slurm:
         self._touched = False
         self._resizing = Lock()
         self._with_container: set[str] = set()
-        self._kept_to_manage: set[str] = set()
-        """Trays that were given back, and stay in their job only to start its steps."""
-        self._running_loads: set[str] = set()
+        self._running: dict[str, _Srun] = {}
+        """By the step's key."""
         self._is_ending_loads = False
 
     def holds(self, tray: str) -> bool:
@@ -79,11 +89,29 @@ class Slurm:
         if self._held_job:
             self._job_of |= dict.fromkeys(step.hosts, self._held_job)
             return f"(inside job {self._held_job})", Output(Exit(ExitReason.EXITED, 0))
+        launched, output = self._take(step)
+        parts = self._in_whole_blocks(step.hosts)
+        if not (output.exit.code and _SPANS_TOO_MANY_BLOCKS.search(output.stderr) and len(parts) > 1):
+            return launched, output
+        taken = [self._take(replace(step, hosts=trays)) for trays in parts]
+        refused = (own for _, own in taken if own.exit.code != 0)
+        return "; ".join(line for line, _ in taken), next(refused, taken[0][1])
+
+    def _in_whole_blocks(self, trays: tuple[str, ...]) -> list[tuple[str, ...]]:
+        """The trays of all the whole domains together, and those of each other domain apart."""
+        parts: dict[str | None, list[str]] = defaultdict(list)
+        named = set(trays)
+        for tray in trays:
+            domain = self._commands.plan.domain_of.get(tray)
+            parts[None if domain is None or named.issuperset(domain.trays) else domain.name].append(tray)
+        return [tuple(own) for own in parts.values()]
+
+    def _take(self, step: Step) -> tuple[str, Output]:
         argv = self._commands.salloc(step)
         output = self._request(argv, step)
         # A minimum is not given at first, since the backfill scheduler may then grant no more than that.
         if output.exit.code and _TOO_LONG.search(output.stderr):
-            argv = self._commands.shorter_salloc(step)
+            argv = [*argv, self._commands.least_time(step)]
             output = self._request(argv, step)
         if output.exit.code == 0 and (granted := re.search(r"Granted job allocation (\d+)", output.stderr)):
             self._job_of |= dict.fromkeys(step.hosts, granted[1])
@@ -108,46 +136,52 @@ class Slurm:
             return output
         return replace(output, stderr=f"{output.stderr.rstrip()} (Slurm's reason: {reason})\n")
 
-    def _step_manager(self, job: str) -> str | None:
-        """The tray that starts the job's steps under `enable_stepmgr`. Without it, the job can start no more."""
-        shown = self.query(["scontrol", "--oneliner", "show", "job", job]).stdout
-        host = re.search(r" BatchHost=(\S+)", shown)
-        return host[1] if host and " StepMgrEnabled=Yes" in shown else None
-
     def release(self, step: Step) -> tuple[str, Output]:
-        """Takes the trays out of their job, or ends the job if they are its last."""
+        jobs = dict.fromkeys(job for tray in step.hosts if (job := self._job_of.get(tray)))
+        if not jobs:
+            return "", self._unallocated(step.hosts)
+        released = [self._leave(job, step) for job in jobs]
+        failed = (output for _, output in released if output.exit.code != 0)
+        return "; ".join(line for line, _ in released), next(failed, released[0][1])
+
+    def _leave(self, job: str, step: Step) -> tuple[str, Output]:
+        """Takes the step's trays out of a job, or ends the job if they are its last."""
         with self._resizing:
-            job = next((self._job_of[tray] for tray in step.hosts if self.holds(tray)), None)
-            if job is None:
-                return "", self._unallocated(step.hosts)
             self._refresh(job)
-            keep = tuple(tray for tray, own in list(self._job_of.items()) if own == job and tray not in step.hosts)
-            manager = self._step_manager(job)
-            if manager in step.hosts:
-                self._kept_to_manage.add(manager)
-            if not self._kept_to_manage.issuperset(keep):
-                return self.shrink(replace(step, hosts=(*keep, manager) if manager in step.hosts else keep))
-            self._remove_container(self._with_container.intersection((*step.hosts, *keep)))
+            held = [tray for tray, own in list(self._job_of.items()) if own == job]
+            if keep := tuple(tray for tray in held if tray not in step.hosts):
+                return self.shrink(replace(step, hosts=keep))
+            self._remove_container(self._with_container.intersection(held))
             output = self.query(["scancel", job])
-            for tray in (*step.hosts, *keep) if output.exit.code == 0 else ():
+            for tray in held if output.exit.code == 0 else ():
                 self._job_of.pop(tray, None)
-                self._kept_to_manage.discard(tray)
-            return f"scancel {job}", output
+        if output.exit.code == 0:
+            self._wait_for_epilog(job)
+        return f"scancel {job}", output
+
+    def _wait_for_epilog(self, job: str) -> None:
+        """Until it has ended, the trays cannot be taken again."""
+        began, listing = time.monotonic(), ["squeue", "--noheader", "--all", f"--jobs={job}", "--format=%i"]
+        while (waited := time.monotonic() - began) < _LAUNCH_S and self.query(listing).stdout.strip():
+            if self._stop.wait(min(0.2 + waited / 10, 5)):
+                return
 
     def shrink(self, step: Step) -> tuple[str, Output]:
-        self._remove_container(self._with_container - set(step.hosts))
-        argv = self._commands.shrink(step, self._job_of.get(step.hosts[0], ""))
+        job = self._job_of.get(step.hosts[0], "")
+        leaving = {tray for tray, own in list(self._job_of.items()) if own == job and tray not in step.hosts}
+        self._remove_container(self._with_container & leaving)
+        argv = self._commands.shrink(step, job)
         output = self.query(argv) if all(map(self.holds, step.hosts)) else self._unallocated(step.hosts)
-        if output.exit.code == 0:
-            self._job_of = {tray: self._job_of[tray] for tray in step.hosts}
+        for tray in leaving if output.exit.code == 0 else ():
+            self._job_of.pop(tray, None)
         return shlex.join(argv), output
 
     def run(self, step: Step, trays: tuple[str, ...]) -> tuple[str, dict[str, Output]]:
-        """One srun for the trays of each job. Only a nightly run's partial racks have more than one job."""
+        """One srun for the trays of each job. Only trays of partial racks can be in several."""
         held = tuple(filter(self.holds, trays))
         if step.kind is StepKind.MPI and held != trays:
             return "", {JOB: self._unallocated(trays)}
-        if self._commands.plan.site.slurm.container and step.command.in_container:
+        if self._commands.image_of(step):
             self._with_container.update(held)
         outputs = {tray: self._unallocated((tray,)) for tray in trays if tray not in held}
         launched = []
@@ -157,41 +191,76 @@ class Slurm:
             argv = self._commands.srun(step, own, job)
             launched.append(shlex.join(argv))
             limit_s = step.command.limit_s + (0 if step.kind is StepKind.MPI else _LAUNCH_S)
-            if step.kind is StepKind.LOAD:
-                self._running_loads.add(step.key)
-            output = self.query(argv, limit_s, private=self._private if step.runs_a_test_program else None)
-            self._running_loads.discard(step.key)
-            output = replace(output, exit=self._explain(output, step, job))
+            output = self._srun(_Srun(step, job, own), argv, limit_s)
             if step.kind is StepKind.MPI:
                 return launched[0], {JOB: output}
             outputs |= _by_tray(output, own, step)
         return "; ".join(launched), {tray: outputs[tray] for tray in trays}
 
-    def end_loads(self) -> None:
-        """Lets the running loads end by themselves. Call it before ending srun, which passes on only a KILL."""
-        if self._running_loads and not self._is_ending_loads:
+    def _srun(self, srun: _Srun, argv: list[str], limit_s: float) -> Output:
+        step = srun.step
+        self._running[step.key] = srun
+        if self._stop.is_set():
+            srun.end.set()
+        output = self.query(argv, limit_s, srun.end, self._private if step.runs_a_test_program else None)
+        del self._running[step.key]
+        if srun.lost:
+            return replace(output, exit=_node_failure(srun.lost))
+        return replace(output, exit=self._explain(output, step, srun.job))
+
+    def end_steps_on_lost_trays(self) -> None:
+        """Under `enable_stepmgr`, a step is not told that one of its nodes has gone down, and waits for it."""
+        running = [each for each in list(self._running.values()) if each.step.kind is StepKind.MPI]
+        if not running:
+            return
+        jobs = ",".join({each.job for each in running})
+        listed = self.query(["squeue", "--noheader", f"--jobs={jobs}", "--states=RUNNING", "--format=%i %N"])
+        nodes_of = dict(re.findall(r"^(\d+) (\S+)$", listed.stdout, re.M))
+        for srun in (each for each in running if each.job in nodes_of):
+            left = set(hosts.expand(nodes_of[srun.job]))
+            if lost := tuple(tray for tray in srun.trays if tray not in left):
+                self._refresh(srun.job)
+                srun.lost = lost
+                srun.end.set()
+
+    def end(self, step: Step) -> None:
+        """Ends one load early. The TERM goes to its tasks, since srun passes on only a KILL."""
+        if srun := self._running.get(step.key):
+            own = [name for name, trays in self._steps_of(srun.job).items() if not trays.isdisjoint(srun.trays)]
+            if own:
+                self.query(["scancel", "--signal=TERM", *own])
+
+    def stop(self) -> None:
+        """Lets the running loads end by themselves, and then ends every srun."""
+        has_loads = any(each.step.kind is StepKind.LOAD for each in list(self._running.values()))
+        if has_loads and not self._is_ending_loads:
             self._is_ending_loads = True
             self._wind_down()
+        self._stop.set()
+        for srun in list(self._running.values()):
+            srun.end.set()
 
     def _wind_down(self) -> list[str]:
         """Sends a TERM to this run's steps, and gives those that it did not end."""
         if steps := self._own_steps():
             self.query(["scancel", "--signal=TERM", *steps], stop=Event())
-        deadline = time.monotonic() + _WIND_DOWN_S
+        deadline = time.monotonic() + WIND_DOWN_S
         while steps and time.monotonic() < deadline:
             time.sleep(0.5)
             steps = self._own_steps()
         return steps
 
     def _own_steps(self) -> list[str]:
-        """Each job is asked for its steps, since under `enable_stepmgr` squeue lists none."""
-        name, never = self._commands.job_name, Event()
-        jobs = self.query(["squeue", "--noheader", "--all", f"--name={name}", "--format=%i"], stop=never).stdout.split()
-        steps = []
-        for job in [*jobs, self._held_job] if self._held_job else jobs:
-            shown = self.query(["scontrol", "--oneliner", "show", "step", job], stop=never).stdout
-            steps += re.findall(rf"^StepId=(\d+\.\d+) .* Name={re.escape(name)} ", shown, re.M)
-        return steps
+        listing = ["squeue", "--noheader", "--all", f"--name={self._commands.job_name}", "--format=%i"]
+        jobs = self.query(listing, stop=Event()).stdout.split()
+        return [step for job in filter(None, [*jobs, self._held_job]) for step in self._steps_of(job)]
+
+    def _steps_of(self, job: str) -> dict[str, set[str]]:
+        """The trays of each of this run's steps in a job. Under `enable_stepmgr`, squeue lists no steps."""
+        shown = self.query(["scontrol", "--oneliner", "show", "step", job], stop=Event()).stdout
+        name = re.escape(self._commands.job_name)
+        steps = re.findall(rf"^StepId=(\d+\.\d+) .* NodeList=(\S+) .* Name={name} ", shown, re.M)
+        return {step: set(hosts.expand(nodes)) for step, nodes in steps if nodes != "(null)"}
 
     def _remove_container(self, trays: set[str]) -> None:
         """Removes the run's container before the trays are given back, since only a step can reach them."""
@@ -219,8 +288,7 @@ class Slurm:
             own = 1
         gone = self._refresh(job)
         if failed := re.findall(r"Node failure on (\S+)", said):
-            lost = tuple(dict.fromkeys(failed))
-            return Exit(ExitReason.NODE_FAILED, note=f"Slurm lost {', '.join(lost)} during the step", lost=lost)
+            return _node_failure(tuple(dict.fromkeys(failed)))
         if refused := _NOT_LAUNCHED.search(said):
             return Exit(ExitReason.NOT_STARTED, note=gone or f"srun: {refused[1]}")
         if gone or (own is None and re.search("CANCELLED AT|Force Terminated|Job step aborted", said)):
@@ -268,6 +336,10 @@ class Slurm:
             if left.exit.code == 0 and not left.stdout.strip()
             else f"a job may be left behind: run scancel --name={name}"
         )
+
+
+def _node_failure(lost: tuple[str, ...]) -> Exit:
+    return Exit(ExitReason.NODE_FAILED, note=f"Slurm lost {', '.join(lost)} during the step", lost=lost)
 
 
 def _by_tray(output: Output, trays: tuple[str, ...], step: Step) -> dict[str, Output]:

@@ -147,6 +147,15 @@ class Criteria(Table):
     repairs: dict[RepairKind, Repair]
     limits: dict[str, Limit]
 
+    def power_limit_for(self, device_id: str) -> str:
+        """The name of a model's power limit. A variant of the generation's GPU has one of its own."""
+        own = f"inventory.power-limit-{device_id}"
+        return own if own in self.limits else "inventory.power-limit"
+
+    def has_gpu(self, device_id: str | None) -> bool:
+        """Whether a PCI device is the generation's GPU, or a variant of it."""
+        return device_id in self.hardware.gpu_device_ids or f"inventory.power-limit-{device_id}" in self.limits
+
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the content: comments, key order and `extends` make no difference."""

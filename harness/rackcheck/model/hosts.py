@@ -12,6 +12,7 @@ from rackcheck.model.errors import InputError
 MAX_HOSTS = 100_000
 # Names become file names and words of a command line, so they may not start with a dash or a dot.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_ADDRESS = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
 
 
 @lru_cache(maxsize=4096)
@@ -61,5 +62,5 @@ def _fold(hosts: tuple[str, ...]) -> str:
 
 
 def short(host: str) -> str:
-    """A host name as nccl-tests prints it: cut at the first dot."""
-    return host.partition(".")[0].lower()
+    """A host name as nccl-tests prints it: cut at the first dot. A node that is named by its address keeps it."""
+    return host if _ADDRESS.fullmatch(host) else host.partition(".")[0].lower()

@@ -38,6 +38,12 @@ class Kubernetes(Table):
     pod: dict[str, JsonValue] = Field(default_factory=dict)
     container: dict[str, JsonValue] = Field(default_factory=dict)
     hold: str | None = None
+    imex: Annotated[Literal["compute-domain", "counted-compute-domain", "cluster"], AnyCase] = "compute-domain"
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """What a run creates, in the order of its deletion: a ComputeDomain does not go while a pod claims it."""
+        return ("pods",) if self.imex == "cluster" else ("pods", COMPUTE_DOMAINS)
 
     @property
     def kubectl(self) -> tuple[str, ...]:
@@ -114,6 +120,10 @@ class Rack(Table):
         return hosts.expand(self.switches) if self.switches else ()
 
 
+_PROGRAMS_WITH_AN_IMAGE = ("nccl_tests", "nvbandwidth", "python", "ib_write_bw", "dcgmi")
+_NCCL_TESTS = ("all_reduce_perf", "alltoall_perf", "all_gather_perf", "reduce_scatter_perf", "sendrecv_perf")
+
+
 class Slurm(Table):
     partition: str | None = None
     account: str | None = None
@@ -122,6 +132,7 @@ class Slurm(Table):
     mpi: str = "pmix"
     login_node: Name | None = None
     container: str | None = None
+    containers: dict[Word, Word] = Field(default_factory=dict)
     container_mounts: tuple[str, ...] = ()
     srun_args: tuple[str, ...] = ()
     salloc_args: tuple[str, ...] = ()
@@ -198,6 +209,11 @@ class Tools(Table):
     def path_of(self, key: str) -> str | None:
         """What the site gives for a program, or the default of one of the keys above."""
         return str(getattr(self, key)) if key in type(self).model_fields else self.others.get(key)
+
+    def program(self, key: str) -> str:
+        """The same, but one of nccl-tests with no path of its own is beside all_reduce_perf."""
+        before, found, after = self.all_reduce_perf.rpartition("all_reduce_perf")
+        return self.path_of(key) or (before + key + after if found else key)
 
 
 class Fabric(Table):
@@ -345,6 +361,21 @@ class Site(Table):
         if both := sorted(self.env.keys() & set(self.pass_env)):
             raise ValueError(f"pass_env: {both[0]} is under [env] too; keep one of the two")
         return self
+
+    @model_validator(mode="after")
+    def _containers_name_programs(self) -> Self:
+        if unknown := sorted(self.slurm.containers.keys() - set(_PROGRAMS_WITH_AN_IMAGE)):
+            raise ValueError(f"slurm.containers: {unknown[0]} is not one of {', '.join(_PROGRAMS_WITH_AN_IMAGE)}")
+        return self
+
+    @cached_property
+    def image_of(self) -> dict[str, str]:
+        """The image of each program that has its own, by the program's path."""
+        images: dict[str, str] = {}
+        for name, image in self.slurm.containers.items():
+            keys = _NCCL_TESTS if name == "nccl_tests" else (name,)
+            images |= {self.tools.program(key): image for key in keys}
+        return images
 
     @cached_property
     def tuning(self) -> dict[str, str]:

@@ -11,6 +11,8 @@ from rackcheck.model.finding import Place
 
 JOB = ""
 """The key of the single output of a step that does not run once per host."""
+WIND_DOWN_S = 30
+"""How long a command has to end by itself after a TERM. A burn waits in that time for the GPUs' power to fall."""
 
 
 class StepKind(StrEnum):

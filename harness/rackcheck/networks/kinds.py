@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 from rackcheck.model.plan import Domain, Plan
 from rackcheck.networks.interface import LeafPort, Network, RoutingQuery, WrongTransport
-from rackcheck.tools import adaptive_routing
+from rackcheck.tools import adaptive_routing, perftest
 from rackcheck.tools.nccl_debug import Debug
 from rackcheck.tools.nics import AMAZON, Port
 
@@ -43,8 +43,9 @@ class Roce(Ethernet):
     )
 
     def perftest_args(self, plan: Plan) -> tuple[str, ...]:
-        options = {"--gid-index": plan.nics.gid_index, "--tclass": plan.nics.traffic_class}
-        return tuple(f"{name}={value}" for name, value in options.items() if value is not None)
+        index, traffic_class = plan.nics.gid_index, plan.nics.traffic_class
+        gid = perftest.OWN_GID if index is None else f"--gid-index={index}"
+        return (gid,) if traffic_class is None else (gid, f"--tclass={traffic_class}")
 
     def nccl_env(self, plan: Plan) -> dict[str, str]:
         settings = {"NCCL_IB_GID_INDEX": plan.nics.gid_index, "NCCL_IB_TC": plan.nics.traffic_class}

@@ -48,6 +48,14 @@ class TimeLeft:
 
 
 @dataclass(frozen=True, slots=True)
+class JobLimits:
+    rests_on_one_tray: bool = False
+    """An allocation can start no more steps once a certain one of its trays has left it, or has gone down."""
+    max_steps: int | None = None
+    problems: Problems = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Holds:
     trays: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By the name of the hold."""
@@ -91,6 +99,9 @@ class Scheduler(Protocol):
 
     def time_limits(self, visit: Visit) -> dict[str, Query[TimeLeft]]:
         """Whatever bounds an allocation, by its name in words."""
+
+    def job_limits(self) -> Query[JobLimits] | None:
+        """What could tie the racks of one allocation together. None where each tray is held by itself."""
 
     def take(self, minutes: int, wait_s: float, overdue: bool = False) -> Command:
         """The command of a step that allocates its hosts. An overdue rack may wait its turn, as the site says."""

@@ -69,6 +69,9 @@ class KubernetesScheduler:
     def time_limits(self, visit: Visit) -> dict[str, Query[TimeLeft]]:
         return {}
 
+    def job_limits(self) -> None:
+        return None
+
     def take(self, minutes: int, wait_s: float, overdue: bool = False) -> Command:
         # The usual wait suits a controller's answer, and pods must pull their image first.
         if overdue:

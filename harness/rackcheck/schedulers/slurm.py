@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rackcheck.model.site import Site
 from rackcheck.model.step import Command, Visit
-from rackcheck.schedulers.interface import HeldJob, Holds, ListedTray, Listing, Query, TimeLeft, TrayState
+from rackcheck.schedulers.interface import HeldJob, Holds, JobLimits, ListedTray, Listing, Query, TimeLeft, TrayState
 from rackcheck.tools import slurm
 
 
@@ -73,6 +73,14 @@ class SlurmScheduler:
         if name := settings.reservation:
             limits[f"reservation {name}"] = Query("reservation", slurm.reservation_argv(name), of_reservation)
         return limits
+
+    def job_limits(self) -> Query[JobLimits]:
+        def parse(text: str) -> JobLimits:
+            config = slurm.parse_config(text)
+            has_manager = config.manages_steps_on_a_node or "--stepmgr" in self.site.slurm.salloc_args
+            return JobLimits(has_manager, config.max_steps, config.problems)
+
+        return Query("config", slurm.CONFIG_ARGV, parse, "scontrol")
 
     def take(self, minutes: int, wait_s: float, overdue: bool = False) -> Command:
         nightly = self.site.nightly

@@ -29,7 +29,7 @@ def python(world: World, call: Call) -> Reply:
         {"index": index} | (_gpu(world, call, present[index], rack) if index < len(present) else absent)
         for index in range(int(call.argv[5]))
     ]
-    return _printed({"software": _SOFTWARE, "gpus": gpus}, 110)
+    return _printed({"software": _SOFTWARE, "burst_of": "ones", "gpus": gpus}, 110)
 
 
 def _printed(result: object, seconds: float) -> Reply:

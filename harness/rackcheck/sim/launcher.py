@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from rackcheck.launch.commands import Commands
@@ -14,11 +15,13 @@ from rackcheck.model.step import JOB, Exit, ExitReason, Outcome, Output, Record,
 from rackcheck.sdk.check import Tool
 from rackcheck.sim import bmc, system
 from rackcheck.sim.faults import Trait
+from rackcheck.sim.jobs import Jobs
 from rackcheck.sim.programs import answer
 from rackcheck.sim.world import Call, Reply, World
 
 _JOB_ID = "1"
 _GET_SECONDS = 0.05
+_ENDING_S = 5
 
 
 class SimulatedLauncher:
@@ -29,6 +32,7 @@ class SimulatedLauncher:
         self._queue: list[Outcome] = []
         self._soaked_s: dict[str, float] = defaultdict(float)
         self._allocated: tuple[str, ...] = ()
+        self._jobs = Jobs(self.world)
         self._layouts: dict[str, Layout] = defaultdict(Layout)
         for record in earlier:
             self._wear(record.step, record.seconds)
@@ -45,7 +49,10 @@ class SimulatedLauncher:
             self._allocated += step.hosts
         elif srun:
             self.world.job_trays = self._allocated
-        results = {name: self._run(step, trays, srun) for name, trays in groups.items()}
+        if srun and (refusal := self._jobs.start_step(step.hosts, self._now)):
+            results = dict.fromkeys(groups, (Output(Exit(ExitReason.NOT_STARTED, note=refusal)), 1.0))
+        else:
+            results = {name: self._run(step, trays, srun) for name, trays in groups.items()}
         if (
             Trait.SLURM_WAIT_TIME in self.world.traits
             and srun
@@ -87,6 +94,10 @@ class SimulatedLauncher:
             )
             by_salloc = step.kind is StepKind.ALLOCATE and not self.world.plan.kubernetes
             reply = Reply(stderr=f"salloc: {said}\n" * by_salloc, code=int(taken))
+            if by_salloc and not taken:
+                reply = replace(reply, stdout=self._jobs.allocate(trays, self._now))
+            elif step.kind is StepKind.RELEASE:
+                self._jobs.release(trays)
         elif dead := [
             host for host in trays if self.world.fault("unreachable", host) or self.world.fault("switch-down", host)
         ]:
@@ -128,6 +139,12 @@ class SimulatedLauncher:
 
     def stop(self) -> None:
         """Its steps take no real time, so they are left to end."""
+
+    def end(self, step: Step, why: str) -> None:
+        for index, outcome in enumerate(self._queue):
+            if outcome.step.key == step.key:
+                outputs = dict.fromkeys(outcome.outputs, Output(Exit(ExitReason.INTERRUPTED, note=why)))
+                self._queue[index] = replace(outcome, ended=self._now + timedelta(seconds=_ENDING_S), outputs=outputs)
 
     def close(self) -> None:
         """It holds nothing."""

@@ -65,8 +65,8 @@ def nccl_tests(world: World, call: Call) -> Reply:
             seconds=5,
         )
     head += "".join(
-        f"#  Rank {rank:2} Group {rank % job.modulus:2} Pid {4100 + gpu:6} on {tray.partition('.')[0]:>10} device "
-        f"{gpu:2} "
+        f"#  Rank {rank:2} Group {rank % job.modulus:2} Pid {4100 + gpu:6} on "
+        f"{world.hostname(tray).partition('.')[0]:>10} device {gpu:2} "
         f"[{world.model.buses[gpu].lower()}] {world.model.name}\n"
         for rank, (tray, gpu) in enumerate(job.ranks)
     )

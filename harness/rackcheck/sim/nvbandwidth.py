@@ -67,9 +67,10 @@ def nvbandwidth(world: World, call: Call) -> Reply:
                 text.append(f"COEFFICIENT_OF_VARIATION {name} 0.00\n\n")
             large = "bidirectional" in name and Trait.NVBANDWIDTH_LARGE_BUFFERS in world.traits
             buffer_mib = int(words[1] or (4096 if large else 512))
-            seconds += (
-                0.033 * buffer_mib / 512 * len(ranks) ** 2 if "device_to_device" in name and name in _MULTI else 2
-            )
+            # What it costs to map a pair's buffers on every rank is not known.
+            mapping_s = 0.02 * len(ranks) if Trait.NVBANDWIDTH_SLOW_PAIRS in world.traits else 0
+            is_matrix = "device_to_device" in name and name in _MULTI
+            seconds += (0.033 * buffer_mib / 512 + mapping_s) * len(ranks) ** 2 if is_matrix else 2
     return Reply(
         "".join(text) + "NOTE: The reported results may not reflect the full capabilities of the platform.\n",
         seconds=seconds,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import PurePath
 
-from rackcheck.sim import dcgm, fabric, gemm, host, nics, smi, system
+from rackcheck.sim import dcgm, fabric, gemm, host, jobs, nics, smi, system
 from rackcheck.sim.faults import Trait
 from rackcheck.sim.nccl_tests import nccl_tests
 from rackcheck.sim.nvbandwidth import nvbandwidth
@@ -77,8 +77,9 @@ def _imex_channels(world: World, call: Call) -> str:
 
 
 def _identity(world: World, call: Call) -> Reply:
+    name = world.hostname(call.host)
     boot, addresses = world.boot(call.host), system.hostname(world, replace(call, argv=("hostname", "-I"))).stdout
-    return Reply(f"hostname {call.host}\nboot {boot:016x}\n{_imex_channels(world, call)}addresses {addresses}")
+    return Reply(f"hostname {name}\nboot {boot:016x}\n{_imex_channels(world, call)}addresses {addresses}")
 
 
 def _job_step(world: World, call: Call) -> Reply:
@@ -95,6 +96,14 @@ def _find(world: World, call: Call) -> Reply:
     declared = {argv[0] for argv in world.outputs}
     found = {name: name in declared or _program(world, name) for name in call.argv[1:]}
     return Reply("".join(f"{'found' if there else 'missing'} {name}\n" for name, there in found.items()))
+
+
+def _locate(world: World, call: Call) -> Reply:
+    """The simulated programs are all on the PATH."""
+    lines = []
+    for key, *places in map(str.split, call.argv[1:]):
+        lines += [f"{key} {place}\n" for place in places if "/" not in place and _program(world, place)][:1]
+    return Reply("".join(lines) + "end\n")
 
 
 def _nics(world: World, call: Call) -> Reply:
@@ -150,6 +159,13 @@ def _perftest(world: World, call: Call) -> Reply:
     return Reply("".join(sections), seconds=5 + int(call.argv[call.argv.index("-D") + 1]))
 
 
+def _local_copy(world: World, call: Call) -> Reply:
+    listed = answer(world, replace(call, argv=(call.argv[1], "-l"))).stdout.splitlines(keepends=True)
+    sought = shlex.split(call.env["script"].partition(";")[0])[-1]
+    reply = answer(world, replace(call, argv=call.argv[1:]))
+    return replace(reply, stdout="".join(line for line in listed if sought in line) + reply.stdout)
+
+
 def _burn(world: World, call: Call) -> Reply:
     reply = answer(world, replace(call, argv=call.argv[2:]))
     query = next(word for word in call.env["script"].split() if word.startswith("--query-gpu="))
@@ -201,4 +217,7 @@ _SCRIPTS: dict[str, Program] = {
     "rackcheck-nccl": _nccl,
     "rackcheck-perftest": _perftest,
     "rackcheck-burn": _burn,
+    "rackcheck-local-copy": _local_copy,
+    "rackcheck-slurm-config": lambda world, call: jobs.config(world),
+    "rackcheck-locate": _locate,
 }

@@ -225,6 +225,7 @@ def _sample(world: World, call: Call, fields: list[str]) -> Reply:
             "clocks_event_reasons.sw_thermal_slowdown": "Active" if hot else "Not Active",
             "clocks_event_reasons.hw_thermal_slowdown": "Not Active",
             "clocks_event_reasons.hw_power_brake_slowdown": "Not Active",
+            "temperature.memory": round((90 if hot else 72) * wobble),
             "clocks_event_reasons.sw_power_cap": "Active",
         }
         if unknown := [name for name in fields if name not in values]:

@@ -106,6 +106,10 @@ class World:
     def _by_address(self) -> dict[str, str]:
         return {self.address(tray): tray for rack in self.site.racks for tray in rack.trays}
 
+    def hostname(self, tray: str) -> str:
+        """A pod's has no dots, though its node may be named by an address."""
+        return tray.replace(".", "-") if self.plan.kubernetes else tray
+
     def rack(self, host: str) -> str:
         return self.site.rack_of[host].name
 

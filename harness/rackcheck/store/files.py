@@ -50,8 +50,12 @@ def pieces(path: Path, limit: int = MAX_LOG_BYTES) -> Iterator[str]:
             read = 0
             while size <= limit and (piece := file.read(MAX_LINE)):
                 rest = file.readline(MAX_LINE)
-                if len(rest) + len(piece) - piece.rfind("\n") > MAX_LINE + 1:
-                    raise InputError(f"{path}: a line is longer than {MAX_LINE:,} characters; if it is JSON, indent it")
+                if not read and piece.startswith("{") and "\n" not in piece:
+                    # JSON that was saved without indentation is all one line.
+                    rest += file.read(min(limit, MAX_TEXT_BYTES))
+                    limit = min(limit, MAX_TEXT_BYTES)
+                elif len(rest) + len(piece) - piece.rfind("\n") > MAX_LINE + 1:
+                    raise InputError(f"{path}: a line is longer than {MAX_LINE:,} characters")
                 read += len(piece) + len(rest)
                 size = max(size, read)
                 yield piece + rest

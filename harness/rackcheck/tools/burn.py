@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from rackcheck.model.site import Site
@@ -32,7 +32,11 @@ _PARAMETERS = (
 _WITHOUT_FP64_GEMMS = ("targeted_power.use_dgemv=true", "targeted_power.use_dgemm=false")
 _FOR_SLOW_FP64 = {"gb300": _WITHOUT_FP64_GEMMS, "rubin": (*_WITHOUT_FP64_GEMMS, "targeted_power.enable_fp16_gemm=true")}
 """As in NVIDIA's own entries for these GPUs. DCGM's default load is FP64 GEMMs, which draw little power on them."""
-_FIELDS = ",".join(("index", "temperature.gpu", "power.draw", *(f"clocks_event_reasons.{name}" for name in SLOWDOWNS)))
+_REASONS = ",".join(f"clocks_event_reasons.{name}" for name in SLOWDOWNS)
+# DCGM keeps only the last 630 s of a test's samples, so its own watch of the memory's temperature is not enough.
+_FIELDS = f"index,temperature.gpu,power.draw,{_REASONS},temperature.memory"
+_FALL_SECONDS = 15
+"""How long the GPUs are given to fall under half their power limit, once the burn's program has ended."""
 # Where nv-hostengine runs, the burn is its child. It ends early only if dcgmi catches a signal, or, from DCGM 4.4.2,
 # if dcgmi's heartbeat stops. So the shell hands its signals on, and waits for the load to end.
 _HEARTBEAT = """
@@ -45,9 +49,14 @@ smi=$1; shift; samples=$(mktemp) || exit 1;
   "$smi" --query-gpu={_FIELDS} --format=csv,noheader,nounits >>"$samples"; tick=$((tick + 1)); done) >/dev/null 2>&1 &
 sampler=$!; "$@" & load=$!; trap 'kill $load' TERM HUP;
 while wait $load; code=$?; kill -0 $load 2>/dev/null; do :; done;
-kill $sampler 2>/dev/null; echo; sed 's/^/rackcheck-sample /' "$samples"; rm -f "$samples"; exit $code
+kill $sampler 2>/dev/null; echo; sed 's/^/rackcheck-sample /' "$samples"; rm -f "$samples"; tick=0;
+while loaded=$("$smi" --query-gpu=index,power.draw,power.limit --format=csv,noheader,nounits |
+  awk -F', ' '$3 + 0 > 0 && 2 * $2 > $3 + 0 {{print "rackcheck-still-loaded", $1, $2}}');
+  [ -n "$loaded" ] && [ $((tick += 1)) -le {_FALL_SECONDS} ]; do sleep 1; done;
+echo "$loaded"; exit $code
 """
 _SAMPLE = re.compile(r"^rackcheck-sample (\d{1,3}),([^,\n]*),([^,\n]*),(.*)", re.M)
+_STILL_LOADED = re.compile(r"^rackcheck-still-loaded (\d{1,3}) (\d{1,6}(?:\.\d{1,6})?)$", re.M)
 
 
 def is_level_3(argv: Sequence[str]) -> bool:
@@ -95,6 +104,7 @@ class GpuUnderLoad:
     samples: int
     watts: tuple[float, ...] = ()
     """Each sample's power, in order. One that could not be read is zero."""
+    hottest_memory_c: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +114,8 @@ class Burn:
     """Empty for a site's own command."""
     lost: tuple[int, ...] = ()
     """The GPUs for which a sample read `GPU is lost`."""
+    still_loaded_w: dict[int, float] = field(default_factory=dict)
+    """The power of each GPU that stayed loaded after the burn's program had ended."""
 
     @property
     def problems(self) -> Problems:
@@ -111,9 +123,10 @@ class Burn:
 
 
 def parse(text: str) -> Burn:
-    """Reads `rackcheck-sample 2, 71, 1320.55, Not Active, Not Active, Not Active`, and `dcgmi diag`'s JSON."""
+    """Reads `rackcheck-sample 2, 71, 1320.55, Not Active, Not Active, Not Active, 78`, and `dcgmi diag`'s JSON."""
     gpus, lost = _samples(text)
-    return Burn(gpus, dcgm.found_in(text), lost)
+    still_loaded_w = {int(gpu): float(watts) for gpu, watts in _STILL_LOADED.findall(text)}
+    return Burn(gpus, dcgm.found_in(text), lost, still_loaded_w)
 
 
 def _samples(text: str) -> tuple[dict[int, GpuUnderLoad], tuple[int, ...]]:
@@ -147,12 +160,16 @@ def _under_load(temperatures: Sequence[str], powers: Sequence[str], reasons: Seq
         slowdowns |= active
     if not read_celsius:
         return None
-    return GpuUnderLoad(max(read_celsius), max(in_order), frozenset(slowdowns), len(read_celsius), tuple(in_order))
+    memory_c = [number(cells.split(",")[-1].strip()) for cells in slowdowns_in]
+    hottest_memory_c = max((celsius for celsius in memory_c if celsius is not None), default=None)
+    return GpuUnderLoad(
+        max(read_celsius), max(in_order), frozenset(slowdowns), len(read_celsius), tuple(in_order), hottest_memory_c
+    )
 
 
 def _slowdowns(cells: str) -> set[str] | None:
     """The slowdowns that ` Active, Not Active, Not Active` shows, or None if it cannot be read."""
-    states = [cell.strip() for cell in cells.split(",")]
+    states = [cell.strip() for cell in cells.split(",")[: len(SLOWDOWNS)]]
     if len(states) != len(SLOWDOWNS) or not set(states) <= {"Active", "Not Active"}:
         return None
     return {name for name, state in zip(SLOWDOWNS, states, strict=True) if state == "Active"}

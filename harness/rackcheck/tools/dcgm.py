@@ -4,6 +4,7 @@ An error is classed by its id, category and severity, from DCGM's dcgm_errors.h.
 `software` finds failed row remaps, and `diagnostic` fails every GPU when one of them is busy.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -22,6 +23,11 @@ _SET_UP_IDS = (11, 32)
 """Power that cannot be read, and a field that DCGM cannot find. It files some of these under hardware."""
 _COUNTED_SLOWDOWN_IDS = (40, 41)
 _TARGET_POWER_ID = 63
+_KERNEL_DIED = re.compile(
+    r"launch fail|illegal (?:memory access|instruction|address)|misaligned address|hardware stack error"
+    r"|EXECUTION_FAILED|LAUNCH_FAILED|launch timed out",
+    re.I,
+)
 
 
 class Blame(StrEnum):
@@ -31,7 +37,7 @@ class Blame(StrEnum):
     COUNTED_SLOWDOWN = "counted-slowdown"
     """The driver's count of thermal slowdown rose. DCGM fails a GPU for any rise, even one of 0.0 s."""
     UNEXPLAINED = "unexplained"
-    """DCGM gave no reason."""
+    """DCGM gave no reason, or one that may be the hardware's or not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +131,9 @@ def _blame(warning: dict[str, object], all_missed_power: bool) -> Blame:
     # Every failed CUDA call has the same id, whether it met a busy GPU or an uncorrectable ECC error.
     if (known := explain(said)) and known.proves_fault:
         return Blame.HARDWARE
+    # A kernel that dies in the middle of DCGM's own load may well have met bad hardware.
+    if _KERNEL_DIED.search(said):
+        return Blame.UNEXPLAINED
     if error_id in _COUNTED_SLOWDOWN_IDS:
         return Blame.COUNTED_SLOWDOWN
     if error_id in _HARDWARE_IDS:

@@ -1,13 +1,11 @@
 """The command line of the GEMM probe in gemm_probe.py, and what it prints."""
 
 import json
-import re
 from dataclasses import dataclass, field
-from functools import cache
-from importlib import resources
 from typing import Any
 
 from rackcheck.model.site import Site
+from rackcheck.tools.script import python_text
 from rackcheck.tools.text import Problems, number, unrecognised
 
 TYPICAL_S = 120
@@ -15,18 +13,19 @@ TYPICAL_S = 120
 PRECISIONS = ("bf16", "fp8", "fp32")
 """Those of the products that are voted on."""
 _LABEL = "rackcheck-probe"
-_FOR_READERS = re.compile(r'^ *(?:""".*?"""|#[^\n]*|)\n', re.M | re.S)
-
-
-@cache
-def _program() -> str:
-    """The probe without its comments, on one line: logs and Slurm's accounting keep a command to a line."""
-    source = resources.files("rackcheck.tools").joinpath("gemm_probe.py").read_text(encoding="utf-8")
-    return f"exec({json.dumps(_FOR_READERS.sub('', source).replace('    ', ' '))})"
 
 
 def argv(site: Site, gpus: int) -> tuple[str, ...]:
-    return (site.tools.python, "-c", _program(), _LABEL, "--gpus", str(gpus), "--nvidia-smi", site.tools.nvidia_smi)
+    return (
+        site.tools.python,
+        "-c",
+        python_text("gemm_probe.py"),
+        _LABEL,
+        "--gpus",
+        str(gpus),
+        "--nvidia-smi",
+        site.tools.nvidia_smi,
+    )
 
 
 def trial_argv(site: Site) -> tuple[str, ...]:
@@ -60,6 +59,8 @@ class Probed:
     unavailable: str = ""
     """Why this Python cannot run the probe, if it cannot."""
     problems: Problems = ()
+    burst_of: str = ""
+    """The data of its bursts, if that was not random."""
 
 
 def parse(text: str) -> Probed:
@@ -69,7 +70,8 @@ def parse(text: str) -> Probed:
         printed = json.JSONDecoder().raw_decode(result)[0]
         if "unavailable" in printed:
             return Probed(unavailable=str(printed["unavailable"]))
-        return Probed(str(printed["software"]), {int(gpu["index"]): _gpu(gpu) for gpu in printed["gpus"]})
+        gpus = {int(gpu["index"]): _gpu(gpu) for gpu in printed["gpus"]}
+        return Probed(str(printed["software"]), gpus, burst_of=str(printed.get("burst_of", "")))
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         return Probed(problems=unrecognised(text, "the probe's result"))
 

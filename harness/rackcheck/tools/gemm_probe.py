@@ -21,8 +21,9 @@ from typing import Any
 
 SEED = 72
 BATCH = 96
-"""Products between two waits for the GPU. At the default size they take about 50 ms, which is a burst."""
-BURSTS = 9
+"""Products between two waits for the GPU."""
+BURSTS, BURST_BATCH = 9, 20
+"""A burst multiplies ones for about 10 ms. It stays under the power limit, at which healthy chips differ most."""
 SAMPLED = {"sm_mhz": "clocks.sm", "watts": "power.draw", "celsius": "temperature.gpu"}
 
 
@@ -49,9 +50,9 @@ class Worker(threading.Thread):
             properties = torch.cuda.get_device_properties(self.index)
             self.result.update(name=properties.name, sms=properties.multi_processor_count)
         products = self.products(torch.device("cuda", self.index) if self.on_gpu else torch.device("cpu"))
-        bursts = []
+        bursts, ones = [], torch.ones_like(products["bf16"]())
         for _ in range(BURSTS):
-            bursts.append(self.rate(products["bf16"], 0))
+            bursts.append(self.rate(lambda: torch.mm(ones, ones.t()), 0, BURST_BATCH))
             time.sleep(seconds / 40)
         rates["burst"] = statistics.median(bursts)
         # The first stretch only heats the GPU, and lets it settle at its power limit.
@@ -76,18 +77,18 @@ class Worker(threading.Thread):
             "fp32": lambda: torch.mm(a32, b32.t()),
         }
 
-    def rate(self, product: Any, seconds: float) -> float:
+    def rate(self, product: Any, seconds: float, batch: int = BATCH) -> float:
         """TFLOP/s over at least one batch, and at least this long."""
-        until, batches = time.monotonic() + seconds, [self.time_batch(product)]
+        until, batches = time.monotonic() + seconds, [self.time_batch(product, batch)]
         while time.monotonic() < until:
-            batches.append(self.time_batch(product))
-        return float(2 * self.options.size**3 * BATCH / statistics.fmean(batches) / 1e12)
+            batches.append(self.time_batch(product, batch))
+        return float(2 * self.options.size**3 * batch / statistics.fmean(batches) / 1e12)
 
-    def time_batch(self, product: Any) -> float:
+    def time_batch(self, product: Any, batch: int) -> float:
         # One product is queued first, so that the clock starts on a busy GPU.
         product()
         start = self.mark()
-        for _ in range(BATCH):
+        for _ in range(batch):
             product()
         end = self.mark()
         if not self.on_gpu:
@@ -168,7 +169,7 @@ def probe(options: argparse.Namespace) -> dict[str, Any]:
     for worker in workers:
         for column, name in enumerate(SAMPLED if worker.samples else ()):
             worker.result[name] = statistics.median(values[column] for values in worker.samples)
-    return {"software": software(torch), "gpus": [worker.result for worker in workers]}
+    return {"software": software(torch), "burst_of": "ones", "gpus": [worker.result for worker in workers]}
 
 
 def main() -> None:

@@ -7,17 +7,21 @@ from rackcheck.model.site import COMPUTE_DOMAINS, DRAINED, HELD, Kubernetes
 from rackcheck.tools.script import script
 from rackcheck.tools.text import Code, Problem, Problems, number, unrecognised
 
-_RIGHTS = (
-    *(f"{verb} {kind}" for kind in ("pods", COMPUTE_DOMAINS) for verb in ("create", "get", "list", "watch", "delete")),
-    "create pods --subresource=exec",
-    "list events",
+_VERBS = ("create", "get", "list", "watch", "delete")
+DOMAIN_LABELS = (
+    "nvidia.com/gpu.clique",
+    "ds.coreweave.com/nvlink.domain",
+    "cloud.google.com/gce-topology-subblock",
+    "oci.oraclecloud.com/host.gpu_memory_fabric_id",
+    "topology.k8s.aws/ultraserver-id",
 )
+"""The labels that name a node's NVLink domain: GPU Feature Discovery's, and then the clouds' own."""
 _NODE_FIELDS = (
     ".metadata.name",
     '.status.conditions[?(@.type=="Ready")].status',
     ".spec.unschedulable",
     r".status.allocatable.nvidia\.com/gpu",
-    r".metadata.labels.nvidia\.com/gpu\.clique",
+    "};{".join(".metadata.labels." + label.replace(".", r"\.") for label in DOMAIN_LABELS),
     r".metadata.labels.nvidia\.com/gpu\.product",
     ".spec.taints",
     f".metadata.annotations.{HELD}",
@@ -36,8 +40,8 @@ rights=$1; nodes=$2; pods=$3; shift 3;
 "$@" get nodes --output="$nodes" || exit;
 "$@" get pods --all-namespaces --field-selector=status.phase!=Succeeded,status.phase!=Failed --output="$pods" || exit;
 [ -n "$rights" ] || {{ echo end; exit; }};
-apis=$("$@" api-resources --api-group=resource.nvidia.com --output=name);
-case $apis in *{COMPUTE_DOMAINS}*) ;; *) echo no-compute-domains; rights=;; esac;
+case $rights in *{COMPUTE_DOMAINS}*) apis=$("$@" api-resources --api-group=resource.nvidia.com --output=name);
+  case $apis in *{COMPUTE_DOMAINS}*) ;; *) echo no-compute-domains; rights=;; esac;; esac;
 IFS=,; for right in $rights; do unset IFS; answer=$("$@" auth can-i $right);
   case $answer in yes*) ;; no*) echo "refused|$right";; *) exit 1;; esac; done; echo end
 """
@@ -60,7 +64,8 @@ class Node:
     ready: bool
     cordoned: bool
     gpus: int
-    clique: str
+    domains: dict[str, str]
+    """The values of those of `DOMAIN_LABELS` that it has."""
     product: str
     taints: tuple[str, ...]
     """The keys of those that keep pods away."""
@@ -83,7 +88,9 @@ def _lines(kind: str, fields: tuple[str, ...]) -> str:
 def cluster_argv(settings: Kubernetes, for_run: bool = False) -> tuple[str, ...]:
     """Lists the nodes and their use and, `for_run`, whatever a run would lack: the ComputeDomain API, or a right."""
     formats = _lines("node", _NODE_FIELDS), _lines("pod", _POD_FIELDS)
-    return script("cluster", _LIST, ",".join(_RIGHTS) * for_run, *formats, *settings.kubectl)
+    rights = [f"{verb} {kind}" for kind in settings.kinds for verb in _VERBS]
+    rights += ["create pods --subresource=exec", "list events"]
+    return script("cluster", _LIST, ",".join(rights) * for_run, *formats, *settings.kubectl)
 
 
 def parse_cluster(text: str) -> Cluster:
@@ -99,7 +106,10 @@ def parse_cluster(text: str) -> Cluster:
         return Cluster(problems=unrecognised(text, "a whole listing of the nodes"))
     lacking = []
     if "no-compute-domains" in lines:
-        lacking.append("the cluster has no ComputeDomain API; install NVIDIA's DRA driver for GPUs")
+        lacking.append(
+            "the cluster has no ComputeDomain API; install NVIDIA's DRA driver for GPUs or, if the cluster gives "
+            'every pod an IMEX channel, set kubernetes.imex = "cluster"'
+        )
     if refused := [line.removeprefix("refused|") for line in lines if line.startswith("refused|")]:
         lacking.append(
             f"you may not {', '.join(refused).replace(COMPUTE_DOMAINS, 'ComputeDomains')}; have the rackcheck Role "
@@ -114,9 +124,10 @@ def _keeps_gpus(gpus: str, claims: str, priority: str = "") -> bool:
 
 
 def _node(line: str) -> tuple[str, Node]:
-    _, name, ready, cordoned, gpus, clique, product, taints, hold, reason = line.split("|", len(_NODE_FIELDS))
+    _, name, ready, cordoned, gpus, labels, product, taints, hold, reason = line.split("|", len(_NODE_FIELDS))
     keys = tuple(each["key"] for each in json.loads(taints or "[]") if each["effect"] != "PreferNoSchedule")
-    return name, Node(ready == "True", cordoned == "true", int(number(gpus) or 0), clique, product, keys, hold, reason)
+    domains = {label: value for label, value in zip(DOMAIN_LABELS, labels.split(";"), strict=False) if value}
+    return name, Node(ready == "True", cordoned == "true", int(number(gpus) or 0), domains, product, keys, hold, reason)
 
 
 def mark_argv(settings: Kubernetes, nodes: tuple[str, ...], key: str, words: str) -> tuple[str, ...]:

@@ -30,13 +30,6 @@ REQUIRED = (Collective.ALL_REDUCE, Collective.ALLTOALL)
 """Those whose programs every site must have."""
 
 
-def program(site: Site, collective: Collective) -> str:
-    """The site's path for it, or else that of all_reduce_perf with the name changed."""
-    name = f"{collective}_perf"
-    before, found, after = site.tools.all_reduce_perf.rpartition("all_reduce_perf")
-    return site.tools.path_of(name) or (before + name + after if found else name)
-
-
 ITERATIONS = 20
 """Timed operations per size and half: the tool's default."""
 
@@ -99,7 +92,7 @@ def command(
         flags += ["-a", "3"]
     if cycles > 1:
         flags += ["-N", str(cycles)]
-    argv = script("nccl", _WRAPPER, round(limit_s), program(site, collective), *flags)
+    argv = script("nccl", _WRAPPER, round(limit_s), site.tools.program(f"{collective}_perf"), *flags)
     env = site.tuning | (rail_split_env(split) if split else {})
     if functions := " ".join(rails):
         env["RACKCHECK_RAILS"] = functions

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rackcheck.model.site import Site
+from rackcheck.tools.script import script
 from rackcheck.tools.signatures import MAX_LINE
 from rackcheck.tools.text import Code, Problem, Problems, number, unrecognised
 
@@ -21,6 +22,8 @@ BUFFER_MIB = 512
 SECONDS_PER_PAIR = round(3 * 16 * BUFFER_MIB * 2**20 / 780e9, 3)
 """Three samples of sixteen copies of the buffer, at about 780 GB/s."""
 
+_COUNTS_TWICE = "device-memory traffic as 2*size"
+"""Builds after v0.10 count each byte of a local copy twice. Only the testcase's description says so."""
 _PROCESS = re.compile(r"Process +(\d{1,6}) \(([^)\s]+)\): device (\d{1,3}): (.*)")
 _DEVICE = re.compile(r"Device \d{1,3}: (.*)")
 _ROW = re.compile(r"(\d{1,6})(?:\s*->\s*(\d{1,6}))?\s+((?:N/A|\d+\.\d)[\d.N/A\s]*)")
@@ -29,6 +32,11 @@ _ERROR = re.compile(r"ERROR: .*|Error: .*|.* in expression .*|\[(?:CUDA|NVML)_ER
 
 def argv(site: Site, *testcases: str, buffer_mib: int = BUFFER_MIB) -> tuple[str, ...]:
     return (site.tools.nvbandwidth, "-b", str(buffer_mib), "-t", *testcases)
+
+
+def local_copy_argv(site: Site) -> tuple[str, ...]:
+    """It first prints how this tray's build counts the bytes."""
+    return script("local-copy", f'"$1" -l | grep -F "{_COUNTS_TWICE}"; exec "$@"', *argv(site, LOCAL_COPY))
 
 
 def buffer_in(argv: tuple[str, ...]) -> int | None:
@@ -62,6 +70,7 @@ class Bandwidths:
     gpu_names: frozenset[str] = frozenset()
     waived: int = 0
     problems: Problems = ()
+    doubles_local_copy: bool = False
 
     def summary(self) -> dict[str, object]:
         cells = [cell for table in self.tables for cell in table.cells]
@@ -114,7 +123,9 @@ def parse(text: str) -> Bandwidths:
         problems += [Problem(Code.INCOMPLETE, reason)] if reason else unrecognised(text, "an nvbandwidth result")
     whole = sorted(ranks) == list(range(len(ranks)))
     placed = tuple(ranks[rank] for rank in sorted(ranks)) if whole else ()
-    return Bandwidths(tuple(tables), placed, frozenset(names), waived, tuple(dict.fromkeys(problems)))
+    return Bandwidths(
+        tuple(tables), placed, frozenset(names), waived, tuple(dict.fromkeys(problems)), _COUNTS_TWICE in text
+    )
 
 
 def _table(name: str, rows: list[re.Match[str]], total: float | None, problems: list[Problem]) -> Table:
@@ -141,12 +152,10 @@ def _table(name: str, rows: list[re.Match[str]], total: float | None, problems: 
 class Testcases:
     names: frozenset[str]
     problems: Problems = ()
-    doubles_local_copy: bool = False
-    """Builds after v0.10 count each byte of a local copy twice. Only the testcase's description says so."""
 
 
 def parse_list(text: str) -> Testcases:
     """Reads `35, multinode_device_to_device_memcpy_read_ce:`."""
     names = frozenset(re.findall(r"^[ \t]*\d+, (\w+):", text, re.M))
     problems = () if names else unrecognised(text, "nvbandwidth's list of testcases")
-    return Testcases(names, problems, "device-memory traffic as 2*size" in text)
+    return Testcases(names, problems)

@@ -6,21 +6,32 @@ from itertools import pairwise
 
 from rackcheck.model.site import Site
 from rackcheck.tools import sections, signatures
-from rackcheck.tools.script import RDMA_DEVICE, script
+from rackcheck.tools.script import RDMA_DEVICE, SYSFS, script
 from rackcheck.tools.text import Code, Problem, Problems, unrecognised
 
 SECONDS = 10
 _USE_CUDA = "--use_cuda=GPU"
 """The script puts each NIC's own GPU in the place of `GPU`."""
+OWN_GID = "--gid-index=OWN"
+"""And each NIC's own index in the place of `OWN`. If it finds none, perftest is left to choose."""
+# A pod sees the GIDs of the host and of other pods too. It can use only one whose interface it has. IPv4 comes first.
+_FIND_GID = f"""
+own_gid() {{ p={SYSFS}/class/infiniband/$1/ports/1;
+  for type in $(grep -ls "RoCE v2" "$p"/gid_attrs/types/*); do n=${{type##*/}}; gid=$(cat "$p/gids/$n");
+    interface=$(cat "$p/gid_attrs/ndevs/$n" 2>/dev/null) && [ -e {SYSFS}"/class/net/$interface" ] || continue;
+    case $gid in fe80:*) ;; *0000:ffff:????:????) echo "4 $n";; *[1-9a-f]*) echo "6 $n";; esac;
+  done | sort -k1,1n -k2,2n | sed 's/. /--gid-index=/; q'; }};
+"""
 
 # Every tray runs this at once. For each PCI function it serves the tray before it in the ring and writes to the tray
 # after it, on the same rail. A client does not wait for its server, so it is started again while none is listening.
 _RING = f"""
-{RDMA_DEVICE.strip()}
+{RDMA_DEVICE.strip()} {_FIND_GID.strip()}
 ring=$1; functions=$2; shift 2; out=$(mktemp -d) || exit 1; port=18515;
 for link in $ring; do [ "${{link%=*}}" = "$RACKCHECK_HOST" ] && peer=${{link#*=}}; done;
 one() {{ name=$1; shift;
-  for word; do shift; [ "$word" != {_USE_CUDA} ] || word=--use_cuda=$gpu; set -- "$@" "$word"; done;
+  for word; do shift; case $word in {_USE_CUDA}) set -- "$@" "--use_cuda=$gpu";;
+    {OWN_GID}) set -- "$@" $(own_gid "$device");; *) set -- "$@" "$word";; esac; done;
   {{ echo "== $name"; timeout --foreground 90 "$@" 2>&1; code=$?; echo; echo "== exit $code"; }} >"$out/$name"; }};
 for f in $functions; do pci=${{f%=*}}; gpu=${{f#*=}}; port=$((port + 1)); device=$(rdma_device "$pci");
   [ -n "$device" ] || continue;

@@ -115,8 +115,14 @@ SIGNATURES = (
     ),
     Signature(
         "tool-arguments",
+        r"unrecognized option '--use_(?:data_direct|cuda_dmabuf)|Data Direct is not supported",
+        "this perftest is too old for the option, or was built without it; 25.01 has both --use_cuda_dmabuf and "
+        "--use_data_direct",
+    ),
+    Signature(
+        "tool-arguments",
         r"cannot be used without|Invalid Command line|unrecognized option|invalid option|Invalid Arguments"
-        r"|Unsupported memory type|Data Direct is not supported|DMABUF must be enabled|multiple memory types"
+        r"|Unsupported memory type|DMABUF must be enabled|multiple memory types"
         r"|is not a valid field to query|Testcase \S+ not found",
     ),
     Signature("tool-arguments", r"Parser function exited with Error"),

@@ -8,6 +8,7 @@ from rackcheck.model.errors import InputError
 from rackcheck.tools.script import script
 from rackcheck.tools.text import Problems, unrecognised
 
+DEFAULT_MAX_STEPS = 40_000
 _FREE = ("idle", "completing", "planned", "reserved", "maint")
 _BUSY = ("allocated", "mixed", "blocked")
 
@@ -94,6 +95,24 @@ def parse_reservation(text: str) -> TimeLimit:
     """Reads `EndTime=1798200000`, as seconds since the epoch."""
     end = re.search(r"EndTime=(\d{9,12})\b", text)
     return TimeLimit(float(end[1])) if end else TimeLimit(None, unrecognised(text, "a reservation"))
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    manages_steps_on_a_node: bool = False
+    max_steps: int | None = None
+    problems: Problems = ()
+
+
+# Only these lines are stored, since the rest tells of the site's accounts and hosts.
+CONFIG_ARGV = script("slurm-config", "scontrol show config | grep -E '^(MaxStepCount|SlurmctldParameters) '")
+
+
+def parse_config(text: str) -> Config:
+    """Reads `MaxStepCount            = 40000` and `SlurmctldParameters     = enable_stepmgr`."""
+    if not (steps := re.search(r"^MaxStepCount += (\d{1,12})$", text, re.M)):
+        return Config(problems=unrecognised(text, "MaxStepCount in scontrol show config"))
+    return Config("enable_stepmgr" in text.lower(), int(steps[1]))
 
 
 def drain_argv(tray: str, reason: str) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from rackcheck.networks import network_of
 from rackcheck.sdk.check import Lack, Tool
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.readings import Probe, read
-from rackcheck.tools import gpu_query, imex, kernel_log, lldp, mlxlink, nccl, nic_pairing, nics, nvlink, system
+from rackcheck.tools import gpu_query, imex, kernel_log, lldp, mlxlink, nic_pairing, nics, nvlink, system
 from rackcheck.tools.nccl import REQUIRED, Collective
 
 
@@ -48,7 +48,9 @@ def gating_tool(collective: Collective) -> Tool:
 
 
 def _find_argv(plan: Plan) -> tuple[str, ...]:
-    return system.find_argv(tuple(nccl.program(plan.site, each) for each in Collective if each not in REQUIRED))
+    return system.find_argv(
+        tuple(plan.site.tools.program(f"{each}_perf") for each in Collective if each not in REQUIRED)
+    )
 
 
 _FIND = Probe("optional-programs", _find_argv, system.parse_found, in_container=True, slow=10)
@@ -56,7 +58,8 @@ _FIND = Probe("optional-programs", _find_argv, system.parse_found, in_container=
 
 def not_installed(collective: Collective, run: Context, domain: Domain) -> list[Lack]:
     """What a domain lacks if no tray has the program. One that the site names, or has on some trays, is expected."""
-    key, program = f"{collective}_perf", nccl.program(run.plan.site, collective)
+    key = f"{collective}_perf"
+    program = run.plan.site.tools.program(key)
     if collective in REQUIRED or run.plan.site.tools.path_of(key):
         return []
     trays = read(run, _FIND, domain, hosts=run.held_in(domain)).values

@@ -22,6 +22,8 @@ from rackcheck.sdk.limits import at_least, at_most, commonest
 CONFIRMATIONS = ("confirm-1", "confirm-2")
 """The labels of the fresh launches. Each loads the whole rack, since a GPU's rate depends on the heat around it."""
 RACK_LIMIT = "compute.rack-peers"
+_WORTH_LISTING = 1.6
+"""A limit that is widened by more than this no longer catches the slow GPU that it is set for."""
 _AMONG_GPUS = Rule(noise=Noise.PARTS, witnesses=EVERY_PEER)
 _AMONG_RACKS = Rule(noise=Noise.NONE, witnesses=1, one_can_lead=True)
 
@@ -35,6 +37,8 @@ class Launched:
     software: dict[str, str] = field(default_factory=dict)
     """By tray."""
     gaps: list[Finding | Untested] = field(default_factory=list)
+    method: str = ""
+    """Sets its figures apart from those that were taken in another way."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,9 @@ def judge(run: Context, domain: Domain, rate: GpuRate) -> CheckOutput:
     yield drawn
     if samples := _median_gpus(domain, [first]):
         cap = run.plan.site.gpu_power_cap_watts
-        setup = setup_of(run, domain.trays, f"capped at {cap:g} W" if cap else "")
+        setup = setup_of(
+            run, domain.trays, ", ".join(filter(None, (first.method, f"capped at {cap:g} W" if cap else "")))
+        )
         software = commonest(first.software.values()) or ""
         yield Measurement(rate.name, domain.name, domain.racks, None, samples, setup, software, unit=rate.unit)
 
@@ -132,11 +138,15 @@ def _against_peers(run: Context, rate: GpuRate, outcome: Compared) -> Finding | 
     return None if finding.status is Status.PASS else finding
 
 
-def _too_wide(domain: Domain, rate: GpuRate, gap: Gap) -> Iterator[Finding]:
-    """A warning, where the GPUs differ so much that the limit has been widened as far as it can be."""
-    if gap.edge_percent >= BEYOND_DOUBT * (gap.limit.fail or 0) > 0:
+def _too_wide(domain: Domain, rate: GpuRate, gap: Gap) -> Iterator[Finding | Untested]:
+    """What the rack's own spread hides. Only one that widens the limit as far as it can go is itself suspect."""
+    limit_percent = gap.limit.fail or 0
+    if gap.edge_percent >= BEYOND_DOUBT * limit_percent > 0:
         message = f"{rate.what} differs so much between its GPUs that only a gap over {gap.edge_percent:g}% can be told"
-        yield Finding(Status.WARN, domain.name, message, criterion=gap.limit.name)
+        yield Finding(Status.WARN, domain.name, message, cause="caveat", criterion=gap.limit.name)
+    if gap.edge_percent > _WORTH_LISTING * limit_percent > 0:
+        what = f"a GPU that is less than {gap.edge_percent:.1f}% behind in {rate.name}"
+        yield Untested(what, "the rack's healthy GPUs differ that much", domain.racks)
 
 
 def picture(run: Context, domain: Domain, name: str, unit: str, values: Mapping[str, float]) -> GpuFigure:

@@ -39,6 +39,7 @@ class ProbeResults:
     software: dict[str, str] = field(default_factory=dict)
     """By tray."""
     gaps: list[Finding | Untested] = field(default_factory=list)
+    burst_of: str = ""
 
 
 def step_id(domain: Domain, label: str) -> str:
@@ -92,6 +93,7 @@ def _read(run: Context, domain: Domain, outputs: dict[str, Parsed[Probed]]) -> P
         elif fault := fault_of("the GEMM probe", parsed, tray):
             results.gaps.append(fault)
         else:
+            results.burst_of = parsed.value.burst_of
             first = gpus_of(run, domain).get(f"{tray}/gpu0")
             results.software[tray] = (
                 f"driver {first.versions.get('driver') if first else None}, {parsed.value.software}"

@@ -31,6 +31,8 @@ def _rates_in(run: Context, record: Record) -> dict[str, list[float] | Finding]:
     rates: dict[str, list[float] | Finding] = {}
     for tray, parsed in copies.outputs_in(run, record).items():
         cells = [cell for table in parsed.value.tables if table.name == nvbandwidth.LOCAL_COPY for cell in table.cells]
+        if parsed.value.doubles_local_copy:
+            cells = [cell / 2 for cell in cells]
         due = run.plan.criteria.hardware.gpus_per_tray
         message = f"nvbandwidth gave {nvbandwidth.LOCAL_COPY} for {len(cells)} of {due} GPUs"
         short = Finding(Status.ERROR, tray, message, cause="not-measured")
@@ -40,18 +42,16 @@ def _rates_in(run: Context, record: Record) -> dict[str, list[float] | Finding]:
 
 def _launch_copies(run: Context, domain: Domain, label: str) -> Launched:
     site, trays, launched = run.plan.site, loadable_trays(run, domain), Launched()
-    argv, limit_s = nvbandwidth.argv(site, nvbandwidth.LOCAL_COPY), run.plan.criteria.method.collective_seconds
+    argv, limit_s = nvbandwidth.local_copy_argv(site), run.plan.criteria.method.collective_seconds
     record = run.need(
         f"{domain.name}/local-copy-{label}", StepKind.LOAD, trays, Command(argv, limit_s, 10, site.tuning, True)
     )
     rates = run.remember(("local copies", record.step.key), lambda: _rates_in(run, record)) if record else {}
-    lists = _testcase_lists(run, domain)
-    times_counted = 2 if lists and lists[-1].doubles_local_copy else 1
     for tray in trays:
         if isinstance(own := rates.get(tray) or run.skipped(tray), Finding):
             launched.gaps.append(own)
         else:
-            launched.values |= {f"{tray}/gpu{index}": rate / times_counted for index, rate in enumerate(own)}
+            launched.values |= {f"{tray}/gpu{index}": rate for index, rate in enumerate(own)}
             launched.software[tray] = f"driver {driver_of(run, domain)}"
     return launched
 
@@ -104,7 +104,9 @@ _CONDITIONS = {"sm_mhz": ("sm-clock", "MHz"), "watts": ("power", "W"), "celsius"
 
 def _launch_probe(key: str, run: Context, domain: Domain, label: str) -> Launched:
     results = probe.launch(run, domain, label)
-    return Launched({where: gpu.values[key] for where, gpu in results.gpus.items()}, results.software, results.gaps)
+    values = {where: gpu.values[key] for where, gpu in results.gpus.items()}
+    method = f"of {results.burst_of}" if key == "burst" and results.burst_of else ""
+    return Launched(values, results.software, results.gaps, method)
 
 
 def _figure(key: str, what: str, peers_limit: str) -> GpuRate:
@@ -147,7 +149,7 @@ def _check(figure: GpuRate, about: str) -> Check:
 
 
 CHECKS = (
-    _check(BURST, "Each GPU's BF16 GEMM rate over 50 ms is level with the rack's other GPUs. It needs PyTorch."),
+    _check(BURST, "Each GPU's BF16 GEMM rate over 10 ms is level with the rack's other GPUs. It needs PyTorch."),
     _check(BF16, "The same, sustained while hot. Clocks, power and temperature are noted."),
     _check(FP8, "The same, sustained in FP8."),
 )

@@ -74,7 +74,8 @@ def power_limit(run: Context, domain: Domain) -> CheckOutput:
         elif cap:
             yield Finding(Status.PASS, where, "", watts, due, "W")
         else:
-            yield at_least(watts, run.plan.limit("inventory.power-limit"), where, "its power limit")
+            name = run.plan.criteria.power_limit_for(gpus_of(run, domain)[where].device_id)
+            yield at_least(watts, run.plan.limit(name), where, "its power limit")
     boards = yield from _each(run, domain, "the boards' power limit", lambda gpu: _watts(gpu.settings.module_power))
     common = usual(watts for watts, _ in boards.values())
     for where, (watts, default) in boards.items():

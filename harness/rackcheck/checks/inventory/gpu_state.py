@@ -117,7 +117,7 @@ def gpus(run: Context, domain: Domain) -> CheckOutput:
             yield Finding(Status.FAIL, where, "nvidia-smi says that the GPU is lost")
         elif not gpu.device_id or not gpu.memory_mib or not memory_mib:
             yield Finding(Status.ERROR, where, "nvidia-smi gives no device id or no memory size", cause="not-measured")
-        elif gpu.device_id not in hardware.gpu_device_ids:
+        elif not run.plan.criteria.has_gpu(gpu.device_id):
             message = f"{gpu.name} (device {gpu.device_id}) is not a {run.plan.site.generation} GPU"
             yield Finding(Status.FAIL, where, message, cause="wrong-gpu")
         elif abs(gpu.memory_mib / memory_mib - 1) > allowance:

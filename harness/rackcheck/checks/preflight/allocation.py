@@ -10,14 +10,15 @@ from rackcheck.model.artifacts import Untested
 from rackcheck.model.finding import Finding, Phase, Status
 from rackcheck.model.plan import Domain
 from rackcheck.model.site import FABRIC
-from rackcheck.model.step import JOB, Command, StepKind
+from rackcheck.model.step import JOB, Command, Record, StepKind
 from rackcheck.schedulers import scheduler_of
-from rackcheck.schedulers.interface import HeldJob, Listing, Query, TrayState
-from rackcheck.sdk.check import NIGHTLY, WITH_SLURM, CheckOutput, CheckStage, site_check
+from rackcheck.schedulers.interface import HeldJob, JobLimits, Listing, Query, TrayState
+from rackcheck.sdk.check import ACCEPTANCE, NIGHTLY, WITH_SLURM, CheckOutput, CheckStage, site_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.facts import Allocated, Busy, Drained
 from rackcheck.sdk.limits import passed
 from rackcheck.sdk.readings import Readings, T, read
+from rackcheck.tools.slurm import DEFAULT_MAX_STEPS
 
 LATE = "inventory.allocation"
 _HOURS_BEFORE_SOAK = 4
@@ -25,6 +26,9 @@ _HOURS_BEFORE_SOAK = 4
 _SOAK_MARGIN = 1.25
 _SHORTENED_BY_MINUTES = 10
 """A job that has this much less time left than was asked for has been shortened, and has not just begun late."""
+_JOB_LIMITS = "preflight.job-limits"
+_STEPS_BEFORE_SOAK, _STEPS_AN_HOUR = 200, 8
+"""For one rack, if its readings are steps too. They leave room for follow-up tests."""
 
 
 def _ask(run: Context, query: Query[T]) -> Readings[T]:
@@ -137,6 +141,53 @@ def _if_too_short(run: Context, name: str, seconds: float) -> Iterator[Finding]:
         yield from _for_every_domain(run, [Finding(Status.WARN, JOB, message, cause="time-limit")])
 
 
+def _job_limits(run: Context) -> JobLimits:
+    """Limits that cannot be read are taken to be Slurm's defaults, under which racks can share a job."""
+    query = scheduler_of(run.plan.site).job_limits()
+    if query is None or _JOB_LIMITS not in run.plan.scope.checks or Phase.SOAK not in run.plan.scope.phases:
+        return JobLimits()
+    return _ask(run, query).values.get(JOB, JobLimits(max_steps=DEFAULT_MAX_STEPS))
+
+
+def _soak_steps(run: Context, domain: Domain) -> int:
+    return math.ceil(_STEPS_AN_HOUR * run.soak_hours(domain))
+
+
+@site_check(_JOB_LIMITS, "time-limit", profiles=ACCEPTANCE, optional=True)
+def job_limits(run: Context) -> CheckOutput:
+    """Slurm's MaxStepCount leaves room for one rack's soak. Its settings decide whether racks soak in one job."""
+    most, steps = _job_limits(run).max_steps, max(_soak_steps(run, domain) for domain in run.plan.domains)
+    if most is not None and most < steps:
+        message = (
+            f"MaxStepCount is {most}, and one rack's soak takes about {steps} steps; "
+            "when they run out, go on with rackcheck resume"
+        )
+        yield from _for_every_domain(run, [Finding(Status.WARN, JOB, message)])
+
+
+def soak_apart(run: Context, soaking: list[Domain]) -> list[Finding] | None:
+    """Gives each domain a job of its own, if sharing one would let one rack stop another. Otherwise it gives None.
+
+    Where they can, the racks keep their job, since another user's could take a rack between two jobs.
+    """
+    limits, held = _job_limits(run), {run.plan.domain_of[tray] for tray in run.allocated}
+    steps = _STEPS_BEFORE_SOAK * len(held) + sum(_soak_steps(run, domain) for domain in soaking)
+    is_tied = limits.rests_on_one_tray or steps > (limits.max_steps or steps)
+    if not is_tied or run.evidence.visit.job or (len(held) == 1 and limits.rests_on_one_tray):
+        return None
+    if give_back(run, "slurm/release-to-part", _trays(run)) is None:
+        return []
+    scheduler, visit, refusals = scheduler_of(run.plan.site), run.evidence.visit.number, []
+    command = scheduler.take(_minutes_to_ask(run), run.plan.site.slurm.wait_seconds)
+    for domain in soaking:
+        trays = tuple(tray for tray in domain.trays if tray in run.allocated)
+        record = run.need(f"{domain.name}/allocate-soak-{visit}", StepKind.ALLOCATE, trays, command)
+        if record and (refusal := run.evidence.parsed(record, str)[JOB].exit_error):
+            message = f"{scheduler.name} did not give it a job of its own for the soak: {refusal}"
+            refusals.append(Finding(Status.ERROR, domain.name, message, cause=scheduler.code))
+    return refusals
+
+
 def _age(run: Context, name: str) -> timedelta | None:
     tested = run.plan.earlier.last_tested.get(name)
     return run.plan.scope.started - tested if tested else None
@@ -167,14 +218,13 @@ def _left_alone(run: Context) -> set[str]:
     return {tray for domain in (*readable, *unused) for tray in domain.trays}
 
 
-def give_back(run: Context, name: str, trays: Iterable[str]) -> None:
+def give_back(run: Context, name: str, trays: Iterable[str]) -> Record | None:
     """An allocation that the user holds is theirs to keep. If this fails, the trays go back when the run ends."""
-    if not run.evidence.visit.job:
-        command, held = (
-            Command((), run.plan.criteria.method.reading_seconds),
-            tuple(each for each in trays if each in run.allocated),
-        )
-        run.need(f"{name}-{run.evidence.visit.number}", StepKind.RELEASE, held, command)
+    if run.evidence.visit.job:
+        return None
+    command = Command((), run.plan.criteria.method.reading_seconds)
+    held = tuple(each for each in trays if each in run.allocated)
+    return run.need(f"{name}-{run.evidence.visit.number}", StepKind.RELEASE, held, command)
 
 
 def _requests(run: Context, free: set[str]) -> Iterator[tuple[str, tuple[str, ...], bool, float]]:
@@ -236,11 +286,15 @@ def late_allocation(run: Context) -> CheckOutput:
     return _allocate(run, [("allocate-more", trays, False, run.plan.site.slurm.wait_seconds)])
 
 
+def _minutes_to_ask(run: Context) -> int:
+    return max(math.floor(min([_wanted_seconds(run), *_time_limits(run).values()]) / 60), 1)
+
+
 def _allocate(run: Context, requests: list[tuple[str, tuple[str, ...], bool, float]]) -> CheckOutput:
-    minutes = math.floor(min([_wanted_seconds(run), *_time_limits(run).values()]) / 60)
+    minutes = _minutes_to_ask(run)
     scheduler = scheduler_of(run.plan.site)
     for name, trays, overdue, wait_s in requests:
-        command = scheduler.take(max(minutes, 1), wait_s, overdue)
+        command = scheduler.take(minutes, wait_s, overdue)
         record = run.need(f"slurm/{name}-{run.evidence.visit.number}", StepKind.ALLOCATE, trays, command)
         exit_error = run.evidence.parsed(record, str)[JOB].exit_error if record else None
         if run.dry_run or (record and not exit_error):

@@ -1,11 +1,11 @@
 """Whether a rack is dry, and its trays answer and have the programs, rights and access that the run needs."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from rackcheck.checks.bmc.readings import LEAK_CHECK, STATE, TRAYS, read_bmcs, visit_label
 from rackcheck.checks.common import leak_sensors
 from rackcheck.checks.common.programs import IDENTITY, NVIDIA_SMI
-from rackcheck.model import hosts
 from rackcheck.model.artifacts import Untested
 from rackcheck.model.finding import LEAK, Finding, Phase, Status
 from rackcheck.model.plan import Domain, Plan, is_skipped
@@ -82,18 +82,30 @@ def _find_argv(programs: tuple[str, ...], plan: Plan) -> tuple[str, ...]:
 def reach(measuring: Measuring, tray: str) -> Finding:
     """Every tray answers, over SSH or through srun, under a host name of its own."""
     name = measuring.read(IDENTITY, tray).hostname
-    names = [hosts.short(identity.hostname) for identity in measuring.read_all(IDENTITY).values()]
-    if names.count(hosts.short(name)) > 1:
+    # The programs cut a name at its first dot, even if it is an address.
+    names = [identity.hostname.lower().partition(".")[0] for identity in measuring.read_all(IDENTITY).values()]
+    if names.count(name.lower().partition(".")[0]) > 1:
         message = f"several trays call themselves {name}; the test programs pick GPUs by host name"
         return Finding(Status.ERROR, tray, message, cause="host-names")
     return passed(tray)
 
 
+def _places(run: Context) -> Iterator[tuple[str, bool, dict[str, str]]]:
+    """The step that looks in each place, whether that is a container, and the programs that should be there."""
+    on_host, in_container = programs_due(run, in_container=False), programs_due(run, in_container=True)
+    image_of = run.plan.site.image_of
+    yield "programs", False, {program: key for program, key in on_host.items() if program not in image_of}
+    yield "load-programs", True, {program: key for program, key in in_container.items() if program not in image_of}
+    for number, image in enumerate(dict.fromkeys(image_of.values()), 1):
+        own = {program: key for program, key in (on_host | in_container).items() if image_of.get(program) == image}
+        yield f"programs-in-image-{number}", True, own
+
+
 @domain_check("preflight.tools", "tool-missing", passes="programs were found, counted on each tray")
 def tools(run: Context, domain: Domain) -> CheckOutput:
     """The programs that load the racks are on every tray, or in the site's container."""
-    for name, in_container, trays in (("programs", False, domain.trays), ("load-programs", True, run.held_in(domain))):
-        programs = programs_due(run, in_container)
+    for name, in_container, programs in _places(run):
+        trays = run.held_in(domain) if in_container else domain.trays
         argv = partial(_find_argv, tuple(programs))
         probe = Probe(name, argv, system.parse_found, in_container=in_container, slow=10 if in_container else 1)
         found = read(run, probe, domain, hosts=trays if programs else ())

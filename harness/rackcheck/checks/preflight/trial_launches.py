@@ -140,18 +140,36 @@ def mpi(run: Context, domain: Domain) -> CheckOutput:
 @domain_check("preflight.copy", "crash", profiles=WITH_SLURM, optional=True, stage=CheckStage.AFTER_READINGS)
 def copy(run: Context, domain: Domain) -> CheckOutput:
     """nvbandwidth copies between two trays."""
-    site, program = run.plan.site, run.plan.site.tools.nvbandwidth
-    if (
-        "scale-up.bisect" not in run.plan.scope.checks
-        or len(trays := trial_trays(run, domain, program, "copy-trial")) < 2
-    ):
+    if "scale-up.bisect" in run.plan.scope.checks:
+        argv = nvbandwidth.argv(run.plan.site, nvbandwidth.BISECT, buffer_mib=_SMALL_BUFFER_MIB)
+        yield from _copy_between_two_trays(run, domain, copies.COPY_TRIAL, argv)
+
+
+@domain_check("preflight.pair-time", "crash", profiles=ACCEPTANCE, optional=True, stage=CheckStage.AFTER_READINGS)
+def pair_time(run: Context, domain: Domain) -> CheckOutput:
+    """A matrix of two trays' GPUs is timed, and the time limit of the whole rack's matrices follows from it."""
+    has_copied = any(each.check == copy.name and each.status is Status.PASS for each in run.found(domain))
+    if "scale-up.pair-one-way" not in run.plan.scope.checks or not (has_copied or run.dry_run):
         return
-    argv = nvbandwidth.argv(site, nvbandwidth.BISECT, buffer_mib=_SMALL_BUFFER_MIB)
-    command, gpus = Command(argv, _limit_s(run), 10, site.tuning, True), run.plan.criteria.hardware.gpus_per_tray
-    if (record := run.need(f"{domain.name}/copy-trial", StepKind.MPI, trays, command, gpus)) is None:
+    argv = nvbandwidth.argv(run.plan.site, nvbandwidth.PAIR_ONE_WAY)
+    for finding in _copy_between_two_trays(run, domain, copies.PAIR_TRIAL, argv):
+        if finding.status is Status.PASS:
+            seconds = copies.trial_seconds_a_pair(run, domain) or 0
+            yield replace(finding, message=f"{finding.message} in {seconds:.2f} s for each pair of GPUs")
+        else:
+            yield finding
+
+
+def _copy_between_two_trays(run: Context, domain: Domain, step: str, argv: tuple[str, ...]) -> Iterator[Finding]:
+    program, testcase = argv[0], argv[-1]
+    if len(trays := trial_trays(run, domain, program, step)) < 2:
+        return
+    limit_s = _limit_s(run) if testcase == nvbandwidth.BISECT else run.plan.criteria.method.collective_seconds
+    command, gpus = Command(argv, limit_s, 10, run.plan.site.tuning, True), run.plan.criteria.hardware.gpus_per_tray
+    if (record := run.need(f"{domain.name}/{step}", StepKind.MPI, trays, command, gpus)) is None:
         yield run.skipped(domain.name)
         return
-    result = copies.table_of(run, copies.outputs_in(run, record)[JOB], nvbandwidth.BISECT, trays, domain.name)
+    result = copies.table_of(run, copies.outputs_in(run, record)[JOB], testcase, trays, domain.name)
     if isinstance(result, Finding):
         yield as_trial_fault(result, domain, program)
     else:

@@ -35,6 +35,8 @@ TESTCASES = {
     "scale-up.pair-both-ways": nvbandwidth.PAIR_BOTH_WAYS,
     "scale-up.bisect": nvbandwidth.BISECT,
 }
+COPY_TRIAL, PAIR_TRIAL = "copy-trial", "pair-trial"
+_LEAST_SECONDS_A_PAIR, _MARGIN = 1, 2
 
 
 @dataclass(frozen=True)
@@ -125,13 +127,28 @@ def table_of(
         return Finding(Status.INVALID, where, f"nvbandwidth: {contradiction}", cause=contradiction.cause)
 
 
+def trial_seconds_a_pair(run: Context, domain: Domain) -> float | None:
+    """What one pair cost in preflight's matrix of two trays, less the start-up that its other trial took."""
+    matrices, start_ups = (run.evidence.attempts(f"{domain.name}/{name}") for name in (PAIR_TRIAL, COPY_TRIAL))
+    if not matrices or not start_ups or any(each[-1].exits[JOB].code != 0 for each in (matrices, start_ups)):
+        return None
+    gpus = len(matrices[-1].step.hosts) * matrices[-1].step.tasks
+    return max(matrices[-1].seconds - start_ups[-1].seconds, 0) / (gpus * (gpus - 1))
+
+
+def _seconds_allowed_a_pair(run: Context, domain: Domain, trays: int) -> float:
+    """Every rank maps each pair's buffers, so at worst what a pair costs beyond its copying grows with the ranks."""
+    beyond_copying_s = (trial_seconds_a_pair(run, domain) or 0) - nvbandwidth.SECONDS_PER_PAIR
+    return max(_LEAST_SECONDS_A_PAIR, _MARGIN * beyond_copying_s * trays / 2)
+
+
 def measure(run: Context, domain: Domain, name: str, label: str) -> Copies | Finding:
     trays, per_tray = run.held_in(domain) or domain.trays, run.plan.criteria.hardware.gpus_per_tray
     testcase = TESTCASES[name]
-    typical_s = 20 + (
-        0 if testcase == nvbandwidth.BISECT else nvbandwidth.SECONDS_PER_PAIR * (len(trays) * per_tray) ** 2
-    )
-    limit_s = run.plan.criteria.method.collective_seconds + 5 * round(typical_s)
+    pairs = 0 if testcase == nvbandwidth.BISECT else (len(trays) * per_tray) ** 2
+    typical_s = 20 + nvbandwidth.SECONDS_PER_PAIR * pairs
+    allowed_s = 100 + pairs * _seconds_allowed_a_pair(run, domain, len(trays))
+    limit_s = run.plan.criteria.method.collective_seconds + round(allowed_s)
     command = Command(
         nvbandwidth.argv(run.plan.site, testcase), limit_s, typical_s, run.plan.site.tuning, in_container=True
     )

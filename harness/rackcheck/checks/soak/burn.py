@@ -17,6 +17,7 @@ from rackcheck.sdk.summaries import Parsed
 from rackcheck.tools import burn, dcgm
 
 POWER = "soak.power"
+STILL_LOADED = "still-loaded"
 _LIMIT_S = 3 * 3600
 _TYPICAL_S = 1200
 _OVERRUN_S = 900
@@ -50,6 +51,7 @@ class Burned:
     powered_s: float = 0
     """For how long the GPU that was loaded least was near its limit."""
     underpowered: tuple[Finding, ...] = ()
+    hottest_memory_c: dict[str, float] = field(default_factory=dict)
 
 
 _NOT_RUN = Burned((), (), 0, {}, 0)
@@ -107,11 +109,13 @@ def failures_in(run: Context, record: Record) -> list[Finding]:
     if not burn.is_burn(record.step.command.argv):
         return []
     burned = _assess(run, record)
+    failures = [each for each in (*burned.faults, *burned.throttled) if each.status is Status.FAIL]
     # A test that did not pass stands too, though DCGM gave no reason for it.
-    unexplained = [
-        each for each in burned.faults if each.cause == "burn" and each.status is Status.ERROR and each.metric
-    ]
-    return [each for each in (*burned.faults, *burned.throttled) if each.status is Status.FAIL] + unexplained
+    for tray, parsed in run.evidence.parsed(record, burn.parse).items():
+        if parsed.exit.ending is ExitReason.EXITED:
+            errors = parsed.value.diagnostic.errors
+            failures += [finding_for(tray, error) for error in errors if error.blame is dcgm.Blame.UNEXPLAINED]
+    return failures
 
 
 def _assess(run: Context, record: Record, limits: dict[str, float] | None = None) -> Burned:
@@ -134,6 +138,7 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
         hottest_c={where: gpu.hottest_c for where, gpu in gpus.items()},
         power_kw=round(max(at_once, default=0) / 1000, 1),
         peak_w={where: gpu.peak_w for where, gpu in gpus.items()},
+        hottest_memory_c={where: gpu.hottest_memory_c for where, gpu in gpus.items() if gpu.hottest_memory_c},
     )
     if limits is None or faults:
         return burned
@@ -208,6 +213,9 @@ def _faults(
     run: Context, tray: str, parsed: Parsed[burn.Burn], tests: Sequence[str], has_limits: bool
 ) -> Iterator[Finding]:
     output, gpus = parsed.value, run.plan.criteria.hardware.gpus_per_tray
+    if output.still_loaded_w:
+        message = f"a GPU still drew {max(output.still_loaded_w.values()):,.0f} W after the burn had ended"
+        yield Finding(Status.ERROR, tray, message, cause=STILL_LOADED)
     if reported := diagnostic_faults(run, tray, parsed, tests):
         yield from reported
     elif output.lost:

@@ -34,6 +34,12 @@ CAUSES = {
         runbook="burn",
         rank=1020,
     ),
+    "still-loaded": Cause(
+        "A load goes on after its step",
+        "End the process that nvidia-smi lists on the tray, or restart nv-hostengine. Do it before any repair.",
+        runbook="burn",
+        rank=25,
+    ),
     "stall": Cause(
         "Collectives stall",
         "Look for link recoveries, and for other work on the trays, at that hour.",

@@ -7,7 +7,7 @@ from statistics import fmean
 from rackcheck.checks.common import after_load, leak_sensors
 from rackcheck.checks.common.programs import ALL_REDUCE_PERF, BURN, IB_WRITE_BW
 from rackcheck.checks.inventory.gpu_state import gpus_of
-from rackcheck.checks.preflight.allocation import give_back
+from rackcheck.checks.preflight.allocation import give_back, soak_apart
 from rackcheck.checks.scale_up.collectives import TESTS
 from rackcheck.checks.soak import burn, nics, watch
 from rackcheck.checks.soak.cycles import STALLS, THERMAL, Soak, soaked, throttled
@@ -24,11 +24,13 @@ from rackcheck.sdk.context import NOT_RUN, Context
 from rackcheck.sdk.facts import Alert, Watched
 from rackcheck.sdk.limits import at_least, at_most, gauges
 
-_RELEASE = "slurm/release"
+_RELEASE, _RELEASE_CHECK = "slurm/release", "soak.release"
 
 
 def gate(run: Context, domain: Domain) -> str | None:
     site = run.plan.site
+    if any(each.check == _RELEASE_CHECK for each in run.found(domain)):
+        return "it has no job to soak in"
     return (
         gates.beyond_scale_up(run, domain, ALL_REDUCE_PERF.program(site))
         or gates.tray_load(run, domain, BURN.program(site))
@@ -47,12 +49,19 @@ def _voided(run: Context, domain: Domain) -> str | None:
     return f"the repair of {items[0].part} would void it; --keep-going soaks all the same" if items else None
 
 
-@site_check("soak.release", "slurm", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True, of_every_visit=True)
+@site_check(_RELEASE_CHECK, "slurm", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True, of_every_visit=True)
 def release(run: Context) -> CheckOutput:
-    """Partners, and racks that will not soak, go back to the scheduler, to be repaired and retested meanwhile."""
-    if soaking := [domain for domain in run.loading(Phase.SOAK) if not gate(run, domain)]:
-        others = (domain for domain in (*run.plan.domains, *run.plan.partners) if domain not in soaking)
-        give_back(run, _RELEASE, [tray for domain in others for tray in domain.trays])
+    """Partners, and racks that will not soak, go back to the scheduler, to be repaired and retested meanwhile.
+
+    Where one job would tie the racks' fates together, each of the rest takes its own.
+    """
+    soaking = [domain for domain in run.loading(Phase.SOAK) if not gate(run, domain)]
+    if not soaking:
+        return ()
+    if (refusals := soak_apart(run, soaking)) is not None:
+        return refusals
+    others = (domain for domain in (*run.plan.domains, *run.plan.partners) if domain not in soaking)
+    give_back(run, _RELEASE, [tray for domain in others for tray in domain.trays])
     return ()
 
 
@@ -69,7 +78,8 @@ def give_back_rack(run: Context, domain: Domain) -> CheckOutput:
     """A rack goes back to the scheduler when its own soak ends, while the others go on."""
     earlier = run.evidence.attempts(f"{_RELEASE}-{run.evidence.visit.number}")
     is_back = any(set(domain.trays).intersection(each.step.hosts) for each in earlier)
-    if run.visits_that_loaded(domain, Phase.SOAK) and not is_back and len(run.plan.domains) > 1:
+    is_loaded = any(each.cause == burn.STILL_LOADED for each in run.found(domain))
+    if run.visits_that_loaded(domain, Phase.SOAK) and not (is_back or is_loaded) and len(run.plan.domains) > 1:
         give_back(run, f"{domain.name}/release", domain.trays)
     return ()
 
@@ -91,6 +101,7 @@ def load(run: Context, domain: Domain) -> CheckOutput:
     if soak.points:
         yield (SoakTrace(domain.name, tuple(soak.points), round(hours, 3), powered, stalls))
     yield from gauges("soak.gpu-temperature", "C", soak.hottest_c.items())
+    yield from gauges("soak.memory-temperature", "C", soak.hottest_memory_c.items())
     yield from gauges("soak.gpu-power", "W", soak.peak_w.items())
     for name, test in TESTS.items():
         cycles = ((domain.name, round(busbw, 2)) for busbw in soak.busbw.get(test.collective, ()))
@@ -217,6 +228,10 @@ def thermal(run: Context, domain: Domain) -> CheckOutput:
         elif grown:
             message = f"the driver counts {counts}, but it never ran hotter than {celsius:g} C"
             finding = replace(finding, status=Status.WARN, message=message, cause="slowdown-counter")
+        elif finding.status is Status.PASS and where in soak.hottest_memory_c:
+            limit = run.plan.limit("soak.memory-temperature")
+            memory = at_most(soak.hottest_memory_c[where], limit, where, "its memory's highest temperature")
+            finding = finding if memory.status is Status.PASS else memory
         yield finding
 
 

@@ -57,9 +57,10 @@ class Soak:
     """By collective."""
     stalls: tuple[Stalls, ...] = ()
     hottest_c: Mapping[str, float] = field(default_factory=dict)
+    hottest_memory_c: Mapping[str, float] = field(default_factory=dict)
     peak_w: Mapping[str, float] = field(default_factory=dict)
     slowdowns: Mapping[str, Slowdown] = field(default_factory=dict)
-    """These three are by GPU."""
+    """These four are by GPU."""
     faults: tuple[Finding, ...] = ()
     """Each fault once, at its worst and with its first time, under the name of the check that reports it."""
     watched: Watch = field(default_factory=Watch)
@@ -245,11 +246,14 @@ def _floor(run: Context, domain: Domain, name: str) -> Limit | None:
 def _burn(run: Context, domain: Domain, soak: Soak) -> Soak:
     step_id, seconds = burn.cycle_step_id(domain, soak.cycles), burn.seconds_in_a_cycle(run, domain)
     _hold_if_rebooted(run, domain, step_id)
-    burned = burn.launch(run, domain, step_id, run.trays_of(domain), seconds)
-    soak = _after_step(run, soak, step_id)
+    faults: list[Finding] = []
     if _has_readings(run, domain, soak.cycles):
         watched, faults = watch.under_power(run, domain, soak.watched, soak.cycles, seconds / 2)
-        soak = replace(soak, watched=watched).with_faults(run, faults)
+        soak = replace(soak, watched=watched)
+    # A burn that is no longer asked for is ended, if it is still running.
+    run.launch_no_more(next((f"{each.where} reports a coolant leak" for each in faults if each.cause == LEAK), None))
+    burned = burn.launch(run, domain, step_id, run.trays_of(domain), seconds)
+    soak = _after_step(run, soak, step_id).with_faults(run, faults)
     soak = soak.with_faults(run, burned.faults, SOAK_LOAD, ends=True)
     soak = soak.with_faults(run, burned.underpowered, burn.POWER, ends=True)
     loaded_s, hottest_c = soak.seconds + burned.loaded_s, _highest(soak.hottest_c, burned.hottest_c)
@@ -266,6 +270,7 @@ def _burn(run: Context, domain: Domain, soak: Soak) -> Soak:
         seconds=loaded_s,
         powered_s=soak.powered_s + burned.powered_s,
         hottest_c=hottest_c,
+        hottest_memory_c=_highest(soak.hottest_memory_c, burned.hottest_memory_c),
         peak_w=_highest(soak.peak_w, burned.peak_w),
         slowdowns=slowdowns,
         points=points,

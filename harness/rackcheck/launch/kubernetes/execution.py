@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shlex
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -61,6 +62,12 @@ class Execution:
                     break
         return outputs
 
+    def end(self, pods: Iterable[str]) -> None:
+        """Sends the command a TERM in each pod. `run` still fetches its output."""
+        for pod in pods:
+            words = ["sh", "-c", scripts.END_STEP, "rackcheck-end-step", self._name]
+            self.shell.run([*self.manifests.exec_argv(pod), *words], _CALL_S, self.stop)
+
     def _given_up(self, pods: list[str], deadline: float) -> dict[str, Output]:
         if self.stop.is_set():
             return dict.fromkeys(pods, Output(_STOPPED))
@@ -77,8 +84,9 @@ class Execution:
 
     def _ask(self, pod: str, wait_s: int) -> Output | None:
         """The output, once the command has ended and both its streams have come whole."""
-        words = ["sh", "-c", scripts.STEP, "rackcheck-step", self._name, str(wait_s), *self.argv]
-        got = self.shell.run([*self.manifests.exec_argv(pod), *words], wait_s + _CALL_S, self.stop)
+        words = ["sh", "-c", scripts.STEP, "rackcheck-step", self._name, str(wait_s)]
+        command = f"set -- {shlex.join(self.argv)}; whole=yes"
+        got = self.shell.run([*self.manifests.exec_argv(pod, stdin=True), *words], wait_s + _CALL_S, self.stop, command)
         ended, (stderr, whole, _) = _ENDED.search(got.stdout), got.stderr.rpartition(f"\n{scripts.END}\n")
         if ended and whole:
             code = int(ended[1])

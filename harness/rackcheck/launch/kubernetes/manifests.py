@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,14 +15,14 @@ from rackcheck.launch import private_env
 from rackcheck.launch.kubernetes import scripts
 from rackcheck.model.plan import Plan
 from rackcheck.model.site import COMPUTE_DOMAINS, GPU, Kubernetes
-from rackcheck.model.step import Step, StepKind
+from rackcheck.model.step import WIND_DOWN_S, Step, StepKind
 
 Manifest = dict[str, Any]
 RUN, EXPIRES = "rackcheck/run", "rackcheck/expires"
 """Labels. The second is the deadline in seconds since the epoch, after which any run may delete the object."""
 CONTAINER = "rackcheck"
 _CLAIM = "imex-channel"
-_HOST_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
+_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
 """A quota refuses a pod with no requests, and such a pod is the first to be evicted."""
 
 
@@ -70,15 +71,18 @@ class Manifests:
         """A pod for each tray and, for workers, a ComputeDomain for each NVLink domain."""
         labels = {RUN: self.plan.scope.id, EXPIRES: str(int(now) + seconds)}
         pods = {tray: self._pod(tray, role, seconds, labels) for tray in trays}
-        domains = dict.fromkeys(map(self.domain_name, pods)) if role is Role.WORKER else {}
-        return [*(self._domain(name, labels) for name in domains), *pods.values()]
+        has_domains = role is Role.WORKER and COMPUTE_DOMAINS in self.settings.kinds
+        sizes = Counter(map(self.domain_name, pods) if has_domains else ())
+        return [*(self._domain(name, size, labels) for name, size in sizes.items()), *pods.values()]
 
-    def _domain(self, name: str, labels: dict[str, str]) -> Manifest:
+    def _domain(self, name: str, trays: int, labels: dict[str, str]) -> Manifest:
+        # Before v25.8.0, the DRA driver starts IMEX only once that many nodes have joined.
+        nodes = trays if self.settings.imex == "counted-compute-domain" else 0
         return {
             "apiVersion": "resource.nvidia.com/v1beta1",
             "kind": "ComputeDomain",
             "metadata": {"name": name, "labels": dict(labels)},
-            "spec": {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": name}}},
+            "spec": {"numNodes": nodes, "channel": {"resourceClaimTemplate": {"name": name}}},
         }
 
     def _pod(self, tray: str, role: Role, seconds: int, labels: dict[str, str]) -> Manifest:
@@ -127,22 +131,32 @@ class Manifests:
         spec = {
             "hostname": dns_label(tray),
             "tolerations": [{"key": key, "operator": "Exists"} for key in settings.tolerated],
-            "resourceClaims": [{"name": _CLAIM, "resourceClaimTemplateName": self.domain_name(tray)}],
             "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
         }
         limits = settings.resources | {GPU: self.plan.criteria.hardware.gpus_per_tray}
+        resources: Manifest = {"limits": limits, "requests": self._worker_requests()}
+        if COMPUTE_DOMAINS in settings.kinds:
+            spec["resourceClaims"] = [{"name": _CLAIM, "resourceClaimTemplateName": self.domain_name(tray)}]
+            resources["claims"] = [{"name": _CLAIM}]
         container = {
             "command": _command(scripts.WORKER, str(settings.ssh_port), settings.mpirun[0]),
             "env": [
                 {"name": "RACKCHECK_KEY", "value": self.public_key},
                 {"name": "RACKCHECK_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
             ],
-            "resources": {"limits": limits, "claims": [{"name": _CLAIM}]},
+            "resources": resources,
             # RDMA locks memory, and sshd confines itself with chroot.
             "securityContext": {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK", "SYS_CHROOT"]}},
             "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
         }
         return spec, container
+
+    def _worker_requests(self) -> dict[str, str]:
+        """The small requests, for whatever the site neither requests nor limits itself."""
+        own = self.settings.container.get("resources")
+        tables = [self.settings.resources, *(own.values() if isinstance(own, dict) else ())]
+        named = {name for table in tables if isinstance(table, dict) for name in table}
+        return {name: amount for name, amount in _REQUESTS.items() if name not in named}
 
     def _host(self) -> tuple[Manifest, Manifest]:
         spec = {
@@ -153,7 +167,7 @@ class Manifests:
         container = {
             "command": _command(scripts.HOST),
             "securityContext": {"runAsUser": 0, "privileged": True},
-            "resources": {"requests": dict(_HOST_REQUESTS)},
+            "resources": {"requests": dict(_REQUESTS)},
             # Mounted privately, the root would keep other pods' volumes mounted for as long as this pod runs.
             "volumeMounts": [{"name": "host", "mountPath": scripts.HOST_ROOT, "mountPropagation": "HostToContainer"}],
         }
@@ -170,8 +184,8 @@ class Manifests:
         if step.kind is StepKind.MPI:
             argv = [*self._mpirun(step, addresses), *argv]
         elif self.role_for(step) is Role.HOST:
-            argv = ["chroot", scripts.HOST_ROOT, *argv]
-        return ["timeout", "-k", "10", f"{step.command.limit_s:.0f}", *argv]
+            argv = ["sh", "-c", scripts.ON_HOST, "rackcheck-on-host", *argv]
+        return ["timeout", "-k", str(WIND_DOWN_S), f"{step.command.limit_s:.0f}", *argv]
 
     def _mpirun(self, step: Step, addresses: Iterable[str]) -> list[str]:
         agent, interface = f"{scripts.WORK}/agent", self.settings.interface
@@ -196,16 +210,15 @@ class Manifests:
 
     @property
     def clean_up_line(self) -> str:
-        return shlex.join(self.delete_argv(f"pods,{COMPUTE_DOMAINS}", f"--selector={self.selector}"))
+        return shlex.join(self.delete_argv(",".join(self.settings.kinds), f"--selector={self.selector}"))
 
     def shown(self, step: Step) -> str:
         """The step as a line for a shell, less the script by which it outlives its stream."""
         role = self.role_for(step)
         pods = [self.pod_name(tray, role) for tray in step.hosts]
         if step.kind is StepKind.ALLOCATE:
-            return (
-                f"{shlex.join(self.settings.kubectl)} create --filename=-  # a ComputeDomain a rack, and a pod a tray"
-            )
+            domains = "a ComputeDomain a rack, and " if COMPUTE_DOMAINS in self.settings.kinds else ""
+            return f"{shlex.join(self.settings.kubectl)} create --filename=-  # {domains}a pod a tray"
         if step.kind.changes_allocation:
             return shlex.join(self.delete_argv("pods", *pods))
         if step.kind is StepKind.MPI:

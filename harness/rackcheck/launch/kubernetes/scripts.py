@@ -28,19 +28,25 @@ if command -v nv-hostengine >/dev/null; then nv-hostengine; fi; {_STAY}
 """)
 HOST = _one_line(f"set -- chroot setsid timeout; {_NEED} {_STAY}")
 
+# A host with no shell, such as Bottlerocket, is read with the image's programs. Its dmesg sees the same kernel.
+ON_HOST = f'if chroot {HOST_ROOT} sh -c : 2>/dev/null; then exec chroot {HOST_ROOT} "$@"; fi; exec "$@"'
+
 TAKE_KEY = f"umask 077; cat >{WORK}/key && ssh-keygen -y -f {WORK}/key"
 
 # The first call starts the command, apart from the stream that asked for it. Every call waits a while, and prints
-# the output once it is whole. So a call can be repeated, and the command still runs once.
+# the output once it is whole. So a call can be repeated, and the command still runs once. The command comes on standard
+# input, since kubectl puts its arguments in a URL, of which a proxy may take only 8 KiB.
 STEP = _one_line(f"""
-d={WORK}/$1; ticks=$(($2 * 10)); shift 2;
+d={WORK}/$1; ticks=$(($2 * 10)); whole=; eval "$(cat)";
+[ -n "$whole" ] || {{ echo "the command was cut short" >&2; exit 1; }};
 if mkdir "$d" 2>/dev/null; then
-  setsid sh -c 'd=$1; shift; "$@" >"$d/out" 2>"$d/err"; echo $? >"$d/ending"; mv "$d/ending" "$d/code"' sh "$d" "$@"
-    </dev/null >/dev/null 2>&1 & fi;
+  setsid sh -c 'd=$1; shift; "$@" >"$d/out" 2>"$d/err" & echo $! >"$d/pid"; wait $!;
+    echo $? >"$d/ending"; mv "$d/ending" "$d/code"' sh "$d" "$@" </dev/null >/dev/null 2>&1 & fi;
 [ -d "$d" ] || {{ echo "cannot write to {WORK}" >&2; exit 1; }};
 until [ -e "$d/code" ]; do [ $((ticks -= 1)) -ge 0 ] || {{ echo "{END} running"; exit 0; }}; sleep 0.1; done;
 cat "$d/err" >&2 && cat "$d/out" && printf '\\n{END}\\n' >&2 && printf '\\n{END} %s\\n' "$(cat "$d/code")"
 """)
+END_STEP = f'[ -e "{WORK}/$1/code" ] || kill "$(cat "{WORK}/$1/pid")"'
 
 # /dev/shm is the pod's own memory, so the variables reach no disk.
 TAKE_PRIVATE_ENV = "umask 077; cat >/dev/shm/rackcheck-env"

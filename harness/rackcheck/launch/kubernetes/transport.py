@@ -31,6 +31,7 @@ class Pod:
     address: str
     words: str
     """Its state, as Kubernetes explains it."""
+    is_scheduled: bool = False
 
 
 def parse_pods(text: str) -> dict[str, Pod] | None:
@@ -52,9 +53,8 @@ def _pod(item: dict[str, Any]) -> Pod:
     )
     said = next(filter(None, map(_words, (disrupted, status, *states, scheduled))), "")
     ready = conditions.get("Ready", {}).get("status") == "True" and not ended
-    return Pod(
-        ready, ended, status.get("podIP", ""), said or ("it was deleted" if deleted else status.get("phase", ""))
-    )
+    words = said or ("it was deleted" if deleted else status.get("phase", ""))
+    return Pod(ready, ended, status.get("podIP", ""), words, scheduled.get("status") == "True")
 
 
 def parse_warnings(text: str) -> dict[str, str]:
@@ -76,9 +76,10 @@ def _words(part: dict[str, Any]) -> str:
 
 
 _QUERY_S, _DELETE_S = 60, 120
+_SECONDS_AN_OBJECT = 0.5
+"""What a deletion may take beyond that. kubectl deletes one object at a time."""
 _STEPS_AT_ONCE = 8
-_KINDS = ("pods", COMPUTE_DOMAINS)
-"""In the order of their deletion: a ComputeDomain does not go while a pod claims it."""
+_IF_THE_DRIVER_IS_OLD = '. With a DRA driver before v25.8.0, set kubernetes.imex = "counted-compute-domain"'
 _SWEEP_AFTER_S = 3600
 """How long past its deadline another run's object must be.
 
@@ -103,6 +104,7 @@ class Pods:
         """Why a pod that was asked for is not."""
         self._given: set[tuple[str, str]] = set()
         """Each pod with a script through which it has taken something."""
+        self._running: dict[str, Execution] = {}
         self._touched, self._seconds = False, 0
 
     def query(self, argv: Sequence[str], limit_s: float = _QUERY_S, stop: Event | None = None) -> Output:
@@ -111,7 +113,9 @@ class Pods:
     def allocate(self, step: Step) -> tuple[str, Output]:
         """A tray whose pod does not start is left out, so that it costs the other racks nothing but the wait."""
         self._seconds = 60 * int(step.command.argv[0])
-        self._delete(f"--selector={EXPIRES}<{int(time.time()) - _SWEEP_AFTER_S}", "--wait=false")
+        expired = f"--selector={EXPIRES}<{int(time.time()) - _SWEEP_AFTER_S}"
+        for kind in self._settings.kinds:
+            self.query(self.manifests.delete_argv(kind, expired, "--wait=false"), _DELETE_S)
         failed = self._start(step.hosts, Role.WORKER, step.command.limit_s)
         said = "".join(f"not-started {tray} {why}\n" for tray, why in failed.items())
         if self._stop.is_set():
@@ -136,7 +140,7 @@ class Pods:
             for tray in trays
             if Role.WORKER in roles and not any(map(self._holds, self._plan.domain_of[tray].trays))
         }
-        if empty and output.exit.code == 0:
+        if empty and output.exit.code == 0 and COMPUTE_DOMAINS in self._settings.kinds:
             return self.query(self.manifests.delete_argv(COMPUTE_DOMAINS, f"--wait={wait}".lower(), *empty), _DELETE_S)
         return output
 
@@ -179,6 +183,8 @@ class Pods:
                 reasons[name] = (
                     f"its pod {'did not start' if pod.ended else f'had not started after {wait_s:g} s'}: {said}"
                 )
+                if pod.is_scheduled and not (pod.ended or pod.address) and self._settings.imex == "compute-domain":
+                    reasons[name] += _IF_THE_DRIVER_IS_OLD
         return reasons
 
     def _pods(self) -> dict[str, Pod] | None:
@@ -221,8 +227,14 @@ class Pods:
                     del addresses[pod]
         if step.kind is StepKind.MPI:
             return shown, {JOB: next(iter(missing.values()), None) or self._run_mpi(step, trays, addresses)}
-        outputs = missing | self._execution(step, trays, ()).run(addresses)
+        self._running[step.key] = self._execution(step, trays, ())
+        outputs = missing | self._running[step.key].run(addresses)
+        del self._running[step.key]
         return shown, {tray: outputs[pod] for pod, tray in trays.items()}
+
+    def end(self, step: Step) -> None:
+        if execution := self._running.get(step.key):
+            execution.end(self.manifests.pod_name(tray, Role.WORKER) for tray in step.hosts)
 
     def _execution(self, step: Step, trays: dict[str, str], addresses: Iterable[str]) -> Execution:
         argv, limit_s = self.manifests.in_pod(step, addresses), step.command.limit_s
@@ -254,12 +266,25 @@ class Pods:
             Exit(ExitReason.NOT_STARTED, note=f"its pod does not answer: {last_line(given).replace(pod, '')}")
         )
 
-    def _delete(self, *which: str) -> bool:
-        outputs = [self.query(self.manifests.delete_argv(kind, *which), _DELETE_S, Event()) for kind in _KINDS]
-        return all(output.exit.code == 0 for output in outputs)
+    def _delete_all(self, kind: str) -> bool:
+        """Deletes the run's objects of a kind. kubectl's own wait takes them one at a time, so they are listed."""
+        selector, never = f"--selector={self.manifests.selector}", Event()
+        limit_s = _DELETE_S + _SECONDS_AN_OBJECT * len(Role) * sum(len(each.trays) for each in self._plan.all_domains)
+        if self.query(self.manifests.delete_argv(kind, selector, "--wait=false"), limit_s, never).exit.code != 0:
+            return False
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < limit_s:
+            left = self.query([*self._settings.kubectl, "get", kind, selector, "--output=name"], stop=never)
+            if left.exit.code != 0 or not left.stdout.strip():
+                return left.exit.code == 0
+            time.sleep(min(0.2 + waited / 10, 5))
+        return False
 
     def clean_up(self, always: bool = False) -> str | None:
         """Deletes the run's objects, and waits until they have gone. Gives what to do if that failed."""
-        if not (self._touched or always) or self._delete(f"--selector={self.manifests.selector}"):
+        if not (self._touched or always):
+            return None
+        gone = [self._delete_all(kind) for kind in self._settings.kinds]
+        if all(gone):
             return None
         return f"pods or ComputeDomains may be left behind: run {self.manifests.clean_up_line}"

@@ -127,8 +127,12 @@ def _is_going(run: RunFolder) -> bool:
 def _given_back(contents: Contents, named: list[str]) -> list[str]:
     """The racks to retest of a run that is still going: only those that it has finished with."""
     plan, evidence = contents.plan, contents.evidence
-    releases = (each for each in evidence.records.values() if each.step.kind is StepKind.RELEASE)
-    trays = {tray for each in releases if each.visit == evidence.visit.number for tray in each.step.hosts}
+    trays: set[str] = set()
+    for record in sorted(evidence.records.values(), key=lambda each: each.ended):
+        if record.visit == evidence.visit.number and record.step.kind is StepKind.RELEASE:
+            trays.update(record.step.hosts)
+        elif record.step.kind is StepKind.ALLOCATE:
+            trays.difference_update(record.step.hosts)
     free = [rack.name for rack in plan.site.racks if rack.name in plan.scope.racks and trays.intersection(rack.trays)]
     if not free or not set(free).issuperset(name for text in named for name in hosts.expand(text)):
         raise InputError(f"{plan.scope.id} is still going, and has given back {hosts.fold(free) or 'no rack'} so far")

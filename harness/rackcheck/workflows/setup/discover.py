@@ -16,7 +16,7 @@ from rackcheck.store.site_file import parse_site
 from rackcheck.tools import kubernetes, slurm
 from rackcheck.tools.text import last_words
 from rackcheck.workflows.run.launchers import Access
-from rackcheck.workflows.setup import rack_grouping
+from rackcheck.workflows.setup import programs, rack_grouping
 from rackcheck.workflows.setup.survey import Survey, ask_slurm, open_survey
 
 
@@ -38,14 +38,15 @@ def add_labelled_racks(
     found = {name: cluster.nodes[name] for name in named if name in cluster.nodes}
     notes = [f"stray: {name} is not a node" for name in named if name not in found]
     notes += [f"before a run: {problem.message}" for problem in cluster.problems]
-    if unlabelled := [name for name, own in found.items() if not own.clique]:
+    in_use = (label for label in kubernetes.DOMAIN_LABELS if any(label in own.domains for own in found.values()))
+    label = next(in_use, kubernetes.DOMAIN_LABELS[0])
+    if unlabelled := [name for name, own in found.items() if label not in own.domains]:
         notes.append(
             f"stray: {hosts.fold(unlabelled)}: no clique label, as when the fabric is down; add each to its rack"
         )
-    if not (labelled := {name: own for name, own in found.items() if own.clique}):
-        raise InputError(
-            "\n".join(("no node has the label nvidia.com/gpu.clique; is GPU Feature Discovery running?", *notes))
-        )
+    if not (labelled := {name: own for name, own in found.items() if label in own.domains}):
+        missing = f"no node has the label {label}, or a cloud's own; is GPU Feature Discovery running?"
+        raise InputError("\n".join((missing, *notes)))
     if site.criteria.shapes[site.site.shape].racks > 1:
         raise InputError("a clique label does not tell the racks of one domain apart; list them in the site file")
     if "generation" in head:
@@ -55,7 +56,7 @@ def add_labelled_racks(
         head["generation"] = known[0]
     cliques = defaultdict(list)
     for name, own in labelled.items():
-        cliques[own.clique].append(name)
+        cliques[own.domains[label]].append(name)
     grouping = rack_grouping.Grouping([[trays] for trays in cliques.values()])
     added = rack_grouping.add_racks(document, existing, grouping, site.criteria.shapes[site.site.shape].trays_per_rack)
     return [*added, *notes, "NICs: no label shows them; unless they are the generation's own, set fabric.nic_profile"]
@@ -102,13 +103,14 @@ def discover(
         queries, silent = survey.read(GPU_QUERY, tuple(dict.fromkeys((*trays, *witnesses))))
         nics, _ = survey.read(NICS, tuple(tray for tray in trays if tray in queries))
         pairings, _ = survey.read(NIC_PAIRING, tuple(nics))
+        programs_found = programs.look_on(survey, tuple(nics))
     if not queries.keys() & set(trays):
         raise InputError(f"no tray of {hosts.fold(trays)} answered: {silent[trays[0]]}")
     found, criteria = {tray: rack_grouping.Tray.of(query) for tray, query in queries.items()}, site.criteria
     if "generation" in head:
         device = commonest(tray.device_id for tray in found.values())
         shipped = (criteria_file.shipped_criteria(name) for name in criteria_file.GENERATIONS)
-        fitting = (own for own in shipped if device in own.hardware.gpu_device_ids)
+        fitting = (own for own in shipped if own.has_gpu(device))
         if (known := next(fitting, None)) is None:
             raise InputError(f"these trays' GPUs (PCI device {device or 'none'}) are not GB200, GB300 or Rubin")
         criteria, head["generation"] = criteria if site.site.criteria else known, known.generation
@@ -124,6 +126,7 @@ def discover(
         *(f"stray: {tray} did not answer: {why}" for tray, why in silent.items() if tray in trays),
         note,
     ]
+    notes += programs.write_tools(document, programs_found)
     if not grouping.domains:
         raise InputError("\n".join(("no rack was found", *notes)))
     return _write(path, head, document, notes)

@@ -50,7 +50,7 @@ def group(trays: Mapping[str, Tray], criteria: Criteria, shape: str) -> Grouping
     }
     for name, tray in trays.items():
         key = tray.domain or by_chassis.get(tray.chassis or "") or tray.chassis
-        if tray.device_id not in criteria.hardware.gpu_device_ids:
+        if not criteria.has_gpu(tray.device_id):
             result.notes.append(f"stray: {name} has no {criteria.generation} GPU")
         elif key is None:
             result.notes.append(f"stray: {name} reports neither an NVLink domain nor a chassis serial")
@@ -80,7 +80,7 @@ def _name_for(trays: list[str], taken: set[str]) -> str:
 
 def add_racks(document: tomlkit.TOMLDocument, site: Site | None, grouping: Grouping, trays_per_rack: int) -> list[str]:
     """Adds new racks, and new trays to listed racks. Gives what it did, and what the engineer should look at."""
-    listed: Any = document.setdefault(_key(document, "racks"), tomlkit.aot())
+    listed: Any = document.setdefault(key_in(document, "racks"), tomlkit.aot())
     known = {rack.name: (rack, table) for rack, table in zip(site.racks if site else (), listed, strict=False)}
     rack_of = site.rack_of if site else {}
     taken, notes = {*known, *rack_of}, []
@@ -95,10 +95,10 @@ def add_racks(document: tomlkit.TOMLDocument, site: Site | None, grouping: Group
                 rack, table = known[name]
                 count = len(rack.trays) + len(new)
                 if new:
-                    table[_key(table, "nodes")] = hosts.fold((*rack.trays, *new))
+                    table[key_in(table, "nodes")] = hosts.fold((*rack.trays, *new))
                     notes.append(f"{name}: added {hosts.fold(new)}")
                 if rack.planned:
-                    del table[_key(table, "planned")]
+                    del table[key_in(table, "planned")]
                     notes.append(f"{name}: it has arrived, and is no longer planned")
             else:
                 name, count = _name_for(trays, taken), len(trays)
@@ -116,7 +116,7 @@ def add_racks(document: tomlkit.TOMLDocument, site: Site | None, grouping: Group
     return notes
 
 
-def _key(table: Mapping[str, object], name: str) -> str:
+def key_in(table: Mapping[str, object], name: str) -> str:
     return next((key for key in table if key.lower() == name), name)
 
 

@@ -25,9 +25,12 @@ from rackcheck.workflows.setup import rack_grouping
 class Survey:
     plan: Plan
     launcher: Launcher
-    tried_slurm: bool = False
+    held: tuple[str, ...] | None = None
+    """The trays that it has taken from Slurm, once it has tried to."""
 
     def run(self, via: StepKind, trays: tuple[str, ...], command: Command) -> dict[str, Output]:
+        if not trays:
+            return {}
         self.launcher.submit(Step("survey", "survey", via, trays, command))
         while not (outcomes := self.launcher.wait()):
             pass
@@ -36,20 +39,29 @@ class Survey:
     def ask_slurm(self, argv: tuple[str, ...]) -> Output:
         return self.run(StepKind.LOGIN, (JOB,), Command(argv, self.plan.criteria.method.reading_seconds))[JOB]
 
+    def _hold(self, trays: tuple[str, ...], most: int) -> tuple[str, ...]:
+        """Takes those of the trays that are free, unless it has tried before."""
+        if self.held is None:
+            settings = self.plan.site.slurm
+            nodes = slurm.parse_nodes(self.ask_slurm(slurm.nodes_argv(trays, settings.partition)).stdout).nodes
+            free = [tray for tray in trays if tray in nodes and nodes[tray].is_free(bool(settings.reservation))]
+            self.held = tuple(free[:most])
+            if self.held:
+                self.run(StepKind.ALLOCATE, self.held, Command(("--time=30",), settings.wait_seconds))
+        return self.held
+
+    def one_held(self, trays: tuple[str, ...]) -> tuple[str, ...]:
+        """A tray on which a step can start, or none."""
+        return self._hold(trays, 1)[:1]
+
     def read(self, probe: Probe[T], trays: tuple[str, ...]) -> tuple[dict[str, T], dict[str, str]]:
         """What each tray said, and why the others said nothing. Trays that refuse SSH are taken from Slurm, if free."""
         site = self.plan.site
         command = Command(probe.argv(self.plan), self.plan.criteria.method.reading_seconds)
         outputs = self.run(StepKind.TRAYS, trays, command)
         refused = tuple(tray for tray in trays if outputs[tray].exit.ending is ExitReason.NOT_STARTED)
-        if refused and site.ssh.trays != "ssh" and not self.tried_slurm and not site.kubernetes:
-            self.tried_slurm = True
-            nodes = slurm.parse_nodes(self.ask_slurm(slurm.nodes_argv(refused, site.slurm.partition)).stdout).nodes
-            if free := tuple(
-                tray for tray in refused if tray in nodes and nodes[tray].is_free(bool(site.slurm.reservation))
-            ):
-                self.run(StepKind.ALLOCATE, free, Command(("--time=10",), site.slurm.wait_seconds))
-                outputs |= self.run(StepKind.TRAYS, free, command)
+        if refused and site.ssh.trays != "ssh" and self.held is None and not site.kubernetes:
+            outputs |= self.run(StepKind.TRAYS, self._hold(refused, len(refused)), command)
         values = {tray: probe.parse(clean(output.stdout)) for tray, output in outputs.items()}
         silent = {
             tray: outputs[tray].exit.note or last_words(outputs[tray].stderr) or value.problems[0].message
