@@ -27,10 +27,16 @@ FAULTS = {
     "corruption": ("wrong-values:{}-t03", "wrong-values", "scale-up"),
     "slow": ("rack-slow:{}:0.06", "rack-slow", "scale-up"),
     "very slow": ("rack-slow:{}:0.3", "rack-slow", "scale-up"),
+    "flips": ("bit-flips:{}-t03/gpu1", "wrong-values", "compute"),
+    "slow math": ("gpu-slow-math:{}-t04/gpu0:0.15", "gemm-slow", "compute"),
+    "optic": ("nic-ber:{}-t04/nic1", "nic-ber", "links"),
+    "sockets": ("socket-fallback:{}", "socket-fallback", "scale-out"),
+    "leak": ("leak:{}-sw2", "leak", "preflight"),
     "hot": ("thermal:{}-t01/gpu2", "thermal", "soak"),
 }
 """By name: the simulator's fault, the code of its punch-list item, and the phase that shows it."""
-_LEFT_OUT = ("scale-up.pair-*", "scale-up.*gpu*", "scale-up.bisect", "links", "scale-out", "compute", "nvlink.switch-*")
+_CORRUPTING = ("corruption", "flips")
+_LEFT_OUT = ("scale-up.pair-*", "scale-up.*gpu*", "scale-up.bisect")
 
 
 @dataclass
@@ -44,7 +50,7 @@ class Rack:
     reported: set[str] = field(default_factory=set)
     waived: set[str] = field(default_factory=set)
     repaired: bool = False
-    """Since corruption was last reported."""
+    """Its corrupting tray has been replaced since that was last reported."""
 
     @property
     def may_be_accepted(self):
@@ -59,12 +65,14 @@ class Episode:
         )
         self.racks, self.log, self.counts = {name: Rack() for name in RACKS}, [], Counter()
         self.acceptances, self.killed, self.found_in = [], [], {}
+        self.name, self.lost = "test", []
 
     def play(self, operations):
         """Gives the false passes."""
         choices = {
             self.accept: 2, self.retest: 4, self.quick: 2, self.night: 2, self.kill: 2, self.resume: 1,
             self.waive: 2, self.sign: 1, self.swap: 2, self.fail: 7, self.fix: 4,
+            self.with_partner: 2, self.rename: 1, self.delete: 1, self.restore: 2,
         }  # fmt: skip
         wrong = []
         for operation in [
@@ -74,18 +82,29 @@ class Episode:
         ]:
             self.counts[operation.__name__] += 1
             operation()
-            if operation not in (self.swap, self.fail, self.fix):
-                self._arrange()
+            self._arrange()
+            if self.lost and operation not in (self.swap, self.fail, self.fix):
+                wrong += self._paperwork_that_succeeds()
+            elif operation not in (self.swap, self.fail, self.fix):
                 for name, stage in zip(RACKS, self.life.stages(), strict=True):
                     self.counts["accepted" if stage in ("accepted", "signed") else "not accepted"] += 1
                     if stage in ("accepted", "signed") and not self.racks[name].may_be_accepted:
                         wrong.append(f"{name} is {stage}, as {self.racks[name]}, after:\n  " + "\n  ".join(self.log))
         return wrong
 
+    def _paperwork_that_succeeds(self):
+        """While a run is gone, nobody can know what it found."""
+        self.life.certify(code=None)
+        done = ["a certificate"] * (self.life.said.returncode == 0)
+        done += ["a signature"] * (self.life.signers.sign(self.acceptances[-1], code=None).returncode == 0)
+        return [f"{each} while a run is gone, after:\n  " + "\n  ".join(self.log) for each in done]
+
     def can_be_recovered(self):
         """Whether, with every fault fixed and said to be, one run accepts the site."""
         for rack in self.racks.values():
             rack.faults.clear()
+            rack.swaps += 1
+        self.restore()
         self._arrange()
         self.life.run(*(f"--repair={name}=reseat" for name in RACKS), code=None)
         return self.life.stages() == ["accepted"] * len(RACKS)
@@ -93,7 +112,7 @@ class Episode:
     def fail(self):
         name, fault = self.random.choice(RACKS), self.random.choice(list(FAULTS))
         faults = self.racks[name].faults
-        for other in ("slow", "very slow") if "slow" in fault else ():
+        for other in ("slow", "very slow") if fault in ("slow", "very slow") else ():
             faults.pop(other, None)
         faults[fault] = self.random.random() < 0.3
         self.log.append(f"{name} gets {fault}{', which comes and goes' * faults[fault]}")
@@ -113,6 +132,27 @@ class Episode:
     def accept(self):
         self.acceptances += self._command("run", *self._some_racks(), other_settings=self.random.random() < 0.25)
 
+    def with_partner(self):
+        name, partner = self.random.sample(RACKS, 2)
+        self.acceptances += self._command("run", f"--rack={name}", f"--partner={partner}")
+
+    def rename(self):
+        self.name += "-b"
+        self.log.append(f"the site is renamed {self.name}")
+
+    def delete(self):
+        there = [run for run in self.found_in if run.exists() and run not in self.killed]
+        if there:
+            self.lost.append(run := self.random.choice(there))
+            run.rename(self.life.folder / run.name)
+            self.log.append(f"{run.name} is deleted")
+
+    def restore(self):
+        for run in self.lost:
+            (self.life.folder / run.name).rename(run)
+            self.log.append(f"{run.name} is restored")
+        self.lost = []
+
     def quick(self):
         self._command("run", "--profile=quick", *self._some_racks(), *self.random.choice([(), ("--phase=nvlink",)]))
 
@@ -122,7 +162,7 @@ class Episode:
     def retest(self):
         parent, stated = self.random.choice(self.acceptances[-3:]), self.random.choice([None, None, *RACKS])
         repair = [f"--repair={stated}-t03=reseat"] if stated else []
-        self.acceptances += self._command("retest", parent, *repair, stated=stated)
+        self.acceptances += self._command("retest", parent, *repair)
 
     def kill(self):
         self.killed += self._command("run", *self._some_racks(), keep=self.random.random())
@@ -138,6 +178,8 @@ class Episode:
 
     def waive(self):
         run = self.random.choice(self.acceptances[-2:])
+        if run in self.lost:
+            return
         items = [item for item in RunFolder(run).results().diagnoses if item.status == "fail" and item.racks]
         if items and self.life.waive(run, (item := self.random.choice(items)).part).returncode == 0:
             showing = self.found_in[run][0][item.racks[0]] | self.racks[item.racks[0]].reported
@@ -164,9 +206,9 @@ class Episode:
         faults = [FAULTS[fault][0].format(name) for name, own in (showing or {}).items() for fault in sorted(own)]
         replaced = [f"{name}-t03" for name, rack in self.racks.items() for _ in range(rack.swaps)]
         env = {"NCCL_BUFFSIZE": "8388608"} if other_settings else {}
-        self.life.now(*faults, simulator={"replaced": replaced, "soak_hours": 0.05}, env=env)
+        self.life.now(*faults, simulator={"replaced": replaced, "soak_hours": 0.05}, env=env, name=self.name)
 
-    def _command(self, *arguments, other_settings=False, stated=None, keep=None):
+    def _command(self, *arguments, other_settings=False, keep=None):
         showing = {
             name: {
                 fault
@@ -187,8 +229,6 @@ class Episode:
             return []
         if keep is not None:
             _cut(run, keep)
-        if stated:
-            self.racks[stated].repaired = True
         self.found_in[run] = showing, {name: rack.swaps for name, rack in self.racks.items()}
         self._learn(run, *self.found_in[run])
         return [run]
@@ -206,9 +246,14 @@ class Episode:
             for fault, (_, code, phase) in FAULTS.items():
                 if fault in showing[name] and any(f.cause == code and f.status in ("fail", "waived") for f in fresh):
                     rack.reported.add(fault)
-                    rack.repaired &= fault != "corruption" or swaps[name] < rack.swaps
+                    rack.repaired &= fault not in _CORRUPTING or swaps[name] < rack.swaps
                 elif fault not in showing[name] and any(f.phase == phase and f.status != "skipped" for f in fresh):
-                    rack.reported -= {fault} if fault != "corruption" or rack.repaired else set()
+                    rack.reported -= {fault} if fault not in _CORRUPTING or rack.repaired else set()
+        for name in set(RACKS) - set(results.racks):
+            laid_to_it = {
+                f.cause for f in results.findings if f.status == "fail" and (f.part or "").startswith(f"{name}-")
+            }
+            self.racks[name].reported |= {fault for fault in showing[name] if FAULTS[fault][1] in laid_to_it}
         self._note_acceptances(results, swaps)
 
     def _note_acceptances(self, results, swaps):

@@ -195,6 +195,8 @@ def logged(severity, number):
         (logged("Critical", "100"), "rejected", ["bmc-event"]),
         (logged("Warning", "100"), "passed", ["bmc-event"]),
         (logged("OK", "100"), "passed", []),
+        (lambda log: logged("Warning", "101")(logged("Critical", "100")(log)), "rejected", ["bmc-event"]),
+        (lambda log: logged("Critical", "100")(logged("Warning", "101")(log)), "rejected", ["bmc-event"]),
         ({"Members": []}, "incomplete", ["not-measured"]),
     ],
 )
@@ -202,6 +204,11 @@ def test_only_events_that_are_new_since_the_load_began_count(change, fields, ver
     change(TRAY, LOG, fields, after_load=True)
     results = judge(collect(plan_of()))
     assert (results.verdict, [item.code for item in results.diagnoses]) == (verdict, codes)
+
+
+def test_a_system_whose_health_turns_critical_under_load_rejects_its_rack(change):
+    change(TRAY, "Systems/System_0", status("Critical"), after_load=True)
+    assert punch_list(judge(collect(plan_of()))) == [(f"{TRAY}/system.System_0", "bmc-health")]
 
 
 def test_a_tray_whose_host_is_down_has_its_power_events_and_serial_on_its_card():

@@ -1,21 +1,21 @@
 """The compute phase: rates beside peers, the vote, and what a site without PyTorch is told."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from rackcheck.checks.compute.probe import ProbeResults, vote
+from rackcheck.checks.compute import vote
 from rackcheck.engine.catalogue import CHECKS
 from rackcheck.engine.judge import judge
 from rackcheck.model.earlier import Baseline, Earlier
-from rackcheck.model.finding import Finding, Phase
-from rackcheck.model.plan import Domain
+from rackcheck.model.finding import Phase
 from rackcheck.model.profile import Profile
 from rackcheck.model.step import Exit, ExitReason, Output
 from rackcheck.report.html import figures, page
-from rackcheck.tools.gemm import PRECISIONS, GpuResult, Vote
-from tests.support.simulation import collect, punch_list, small_plan
+from rackcheck.tools.gemm import Vote
+from tests.support.simulation import collect, punch_list, small_plan, verdicts
 from tests.support.tampering import Edited, swap
 
 TRAY, GPU = "r01-t02", "r01-t02/gpu1"
@@ -132,26 +132,36 @@ def test_a_gpu_that_turns_slow_in_the_confirming_launches_fails():
     assert punch_list(results) == [(GPU, "gemm-slow"), ("r01-t04/gpu0", "gemm-slow")]
 
 
-def ballot(*trays, software="aaaa"):
+def ballot(*trays, **earlier):
     """Each tray is four letters, its GPUs' digests. A capital is a GPU that does not repeat its own result."""
-    results = ProbeResults(software={f"t{tray}": own for tray, own in enumerate(software)})
-    for tray, letters in enumerate(trays):
-        for index, letter in enumerate(letters):
-            votes = dict.fromkeys(PRECISIONS, Vote("x", 9, 0)) | {"fp8": Vote(letter.lower(), 9, letter.isupper())}
-            results.gpus[f"t{tray}/gpu{index}"] = GpuResult("GB300", 152, {}, votes)
-    said = vote(Domain("r", ("r",), (), (), ""), results)
-    return [f"{each.status} {each.where}" if isinstance(each, Finding) else "not tested" for each in said]
+    ballots = [
+        (f"t{tray}/gpu{index}", Vote(letter.lower(), 9, letter.isupper()))
+        for tray, letters in enumerate(trays)
+        for index, letter in enumerate(letters)
+    ]
+    return [f"{each.status} {each.where}" for each in vote.count("fp8", ballots, earlier)]
 
 
 def test_the_vote():
     assert ballot("aaaa", "aaaa") == []
     assert ballot("aaba") == ["fail t0/gpu2"]
     assert ballot("aaaa", "aAab") == ["fail t1/gpu1", "fail t1/gpu3"]
-    # Other software gives other bits, and is voted on apart.
-    assert ballot("aaaa", "aaaa", "aaaa", "bbbc", software="aaab") == ["fail t3/gpu3"]
-    assert ballot("aaaa", "aaaa", "aaab", "aaab") == ["warn t2/gpu3", "warn t3/gpu3"]
-    # Work that is not deterministic blames no GPU.
-    assert ballot("AAAA", "AAaA") == ballot("abcd", "efgh") == ["warn r", "not tested"]
+    assert ballot("aaaa", "aaaa", "aaab", "aaab") == ["error t2/gpu3", "error t3/gpu3"]
+
+
+def test_gpus_that_do_not_repeat_themselves_are_wrong_once_any_others_do():
+    def statuses(*trays, **earlier):
+        return Counter(each.split()[0] for each in ballot(*trays, **earlier))
+
+    assert statuses("aaaa", *["AAAA"] * 17) == {"fail": 68}
+    assert statuses(*["AAAA"] * 18, a=72) == {"fail": 72}
+    assert statuses(*["AAAA"] * 18) == {"error": 72}
+    assert statuses("abcd", "efgh") == {"error": 8}
+
+
+def test_a_rack_that_corrupts_throughout_is_rejected_beside_a_healthy_one():
+    every = [f"bit-flips:r02-t{tray:02}/gpu{gpu}" for tray in range(1, 5) for gpu in range(4)]
+    assert verdicts(judge(collect(plan_of(*every, racks=2)))) == {"r01": "passed", "r02": "rejected"}
 
 
 def test_the_report_draws_each_figure_and_marks_the_slow_gpu():

@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from rackcheck.model.earlier import NOTHING_CHANGED
 from tests.support.cli import findings_of, open_items, rackcheck, results_of
 from tests.support.site_life import SiteLife, earlier
 
 LINK, NIC, TRAY = "r02-t03/gpu2/link11", "r02-t03/nic1", "r02-t03"
 DOWN, CORRUPT = f"nvlink-down:{LINK}", f"wrong-values:{TRAY}"
+PASSED_SINCE = "no repair is recorded; it has passed since"
 READ = ("--profile", "quick", "--phase", "inventory", "--phase", "nvlink")
 
 
@@ -66,6 +66,45 @@ def test_a_rejection_that_is_lost_blocks_the_certificate(signed, damage):
     assert "always counts" in rackcheck(*aside, code=2).stderr
 
 
+def test_a_rejection_that_is_deleted_blocks_the_signature_of_a_later_run(tmp_path):
+    life = alone(tmp_path)
+    shutil.rmtree(life.now("wrong-values:r01-t03").run(code=1))
+    assert "while a run is lost" in life.signers.sign(life.now().run(), code=2).stderr
+
+
+def test_a_site_that_is_renamed_keeps_its_rejection(tmp_path):
+    life = alone(tmp_path)
+    life.now("wrong-values:r01-t03").run(code=1)
+    life.now(name="hall b").run(code=1)
+    assert life.stages() == ["rejected"]
+
+
+def test_a_signed_rack_that_leaks_while_it_is_a_partner_is_rejected(signed):
+    signed.now("leak:r02-sw1").run("--rack", "r01", "--partner", "r02", code=None)
+    assert signed.stages()[1] == "rejected"
+
+
+def test_a_tray_that_dies_under_the_burn_twice_needs_a_repair_which_the_certificate_names(tmp_path):
+    life = alone(tmp_path)
+    for _ in range(2):
+        life.now("unreachable:r01-t03@0.05").run(code=1)
+    third = life.now().run(code=3)
+    life.signers.sign(life.retest(third, "--repair", "r01-t03=reseat"))
+    assert "a reseat repair of r01-t03 was stated" in (life.certify() / "report.html").read_text()
+
+
+def test_a_swap_in_the_first_of_two_retests_is_one_repair_on_the_last_report_and_the_certificate(tmp_path):
+    life, swapped = SiteLife(tmp_path, 1, bmcs=True), {"replaced": ["r01-t03"]}
+    first = life.now("nvlink-down:r01-t03/gpu2/link11").run(code=1)
+    second = life.now("nic-ber:r01-t01/nic1", simulator=swapped).retest(first, code=1)
+    last = life.now(simulator=swapped).retest(second)
+    assert results_of(last)["diagnoses"] == []
+    assert [each["part"] for each in results_of(last)["retest"]["earlier_repairs"]] == ["r01-t03"]
+    life.signers.sign(last)
+    assert [each["part"] for each in life.status()["repairs"]] == ["r01-t03"]
+    assert "a new serial in r01-t03" in (life.certify() / "report.html").read_text()
+
+
 def test_a_renamed_rejection_still_counts_and_so_does_one_of_a_renamed_rack(signed):
     signed.now(DOWN).run(*READ, code=1).rename(signed.runs / "old")
     assert signed.stages() == ["signed", "rejected"]
@@ -94,21 +133,22 @@ def test_a_waiver_holds_in_every_profile_for_nothing_worse_and_until_it_expires(
     life.retest(run, code=1)
 
 
-def test_corruption_stands_until_a_repair_is_stated_or_a_serial_shows_one(tmp_path):
+def test_corruption_stands_until_a_serial_shows_a_new_part(tmp_path):
     life, tray = alone(tmp_path), "r01-t03"
     first = life.now(f"wrong-values:{tray}").run(code=1)
     life.run(code=1)
     retest = life.now().retest(first, code=1)
-    assert "--repair r01-t03=KIND" in life.said.stderr
+    assert "a new serial must show that" in life.said.stderr
     assert open_items(results_of(retest)) == [(tray, "wrong-values")]
-    assert earlier(retest) == [(tray, f"{NOTHING_CHANGED}; it stands until it is repaired")]
+    assert earlier(retest) == [(tray, f"{PASSED_SINCE}, and stands until it is repaired")]
     assert len(results_of(retest)["earlier_failures"][0]["runs"]) == 2
     assert "Repaired" not in (retest / "report.html").read_text()
-    life.retest(retest, code=1)
-    life.run(code=1)
+    life.retest(retest, "--repair", "r01-sw1=firmware", code=1)
+    moved = life.now(simulator={"replaced": [tray], "moved": {"r01-t01": tray}}).run(code=1)
+    assert "corrupting-part" in dict(open_items(results_of(moved))).values()
 
-    repaired = life.now(simulator={"replaced": [tray]}).run()
-    assert earlier(repaired)[0][1].startswith("a new serial in r01-t03/gpu0 (serial ")
+    repaired = life.now(simulator={"replaced": [tray, "r01-t01"]}).run()
+    assert earlier(repaired)[0][1].startswith("a new serial in r01-t03 (")
     life.signers.sign(repaired)
     assert "Data is corrupted" in (life.certify() / "report.html").read_text()
 
@@ -117,11 +157,11 @@ def test_an_ordinary_fault_clears_with_a_plain_retest_once_and_needs_a_repair_wh
     life, link = alone(tmp_path), "r01-t03/gpu2/link11"
     first = life.now(f"nvlink-down:{link}").run(code=1)
     retest = life.now().retest(first)
-    assert earlier(retest) == [(link, NOTHING_CHANGED)]
+    assert earlier(retest) == [(link, PASSED_SINCE)]
     life.now(f"nvlink-down:{link}").run(*READ, code=1)
     life.now().retest(retest, code=1)
     stated = life.retest(retest, "--repair", "r01-t03=reseat")
-    assert earlier(stated)[-1] == (link, "a reseat repair of r01-t03 was stated; it did not recur")
+    assert earlier(stated)[-1] == (link, "a reseat repair of r01-t03 was stated; it has passed since")
 
 
 def test_a_link_that_fails_again_in_a_new_tray_points_to_the_cartridge_and_the_old_tray_is_flagged(signed):

@@ -60,7 +60,7 @@ def test_a_healthy_site_is_accepted_however_it_is_built(traits):
     assert results.verdict == "accepted"
     assert {item.code for item in results.diagnoses} == {code for trait in traits for code in WARNINGS.get(trait, ())}
     gaps = [gap.reason for gap in results.not_tested if "against peers" not in gap.what and "BMCs" not in gap.reason]
-    gaps = [reason for reason in gaps if not reason.endswith("agreed")]
+    gaps = [reason for reason in gaps if not reason.endswith(("agreed", "GPUs differ that much"))]
     due = [NOT_TESTED[trait] for trait in traits if trait in NOT_TESTED]
     assert all(any(words in gap for gap in gaps) for words in due) and bool(gaps) == bool(due)
 

@@ -18,7 +18,7 @@ from rackcheck.model.step import Exit, ExitReason, Output, Visit
 from rackcheck.sdk.evidence import Evidence
 from rackcheck.sim.launcher import SimulatedLauncher
 from rackcheck.store.memory import MemoryStore
-from rackcheck.workflows.run.retest_plan import retest_from
+from rackcheck.workflows.run.retest_plan import refuse_if_unlike, retest_from
 from tests.support.simulation import START, collect, punch_list, small_plan, small_site, verdicts, waiver_of
 from tests.support.tampering import ALWAYS, Edited, scaled
 
@@ -42,6 +42,7 @@ def retest(parent, plan, *repairs, later=(), edit=None):
         events_of(results, plan.site, catalogue_for(plan.site)) for results in (before, *map(judge, (*chain, *later)))
     ]
     ledger = Ledger(runs, plan.site, plan.criteria, catalogue_for(plan.site))
+    refuse_if_unlike(plan, parent.plan, before, [plan.site.name])
     plan, _ = retest_from(ledger, plan, parent.plan, before, repairs)
     contents = Contents(plan, Evidence(store, [], [Visit(1, plan.scope.started)]), parent)
     run_campaign(contents, Edited(plan, *edit) if edit else SimulatedLauncher(plan), store, Event())

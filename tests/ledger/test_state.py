@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rackcheck.ledger.events import Catalogue, Observed, ObservedFault, PartsSeen, RackInRun, RunEvents
+from rackcheck.ledger.failure_history import earlier_failures
 from rackcheck.ledger.ledger import Ledger
 from rackcheck.ledger.standing import rack_standing
 from rackcheck.ledger.state import Level
@@ -115,8 +116,58 @@ def test_some_failures_also_need_a_repair_of_that_part(before):
 
     assert stage(*before, run(4), run(5)) == stage(*before, stating("r01-t02")) == "rejected"
     assert stage(*before, run(4, stated=(Repaired("r01", RepairKind.SET_UP),))) == "rejected"
-    assert stage(*before, stating("r01-t01")) == stage(*before, run(4, serial="B")) == "accepted"
+    assert stage(*before, run(4, serial="B")) == "accepted"
+    assert stage(*before, stating("r01-t01")) == ("rejected" if len(before) == 1 else "accepted")
     assert stage(*before, run(4), night(5, serial="B")) != "accepted"
+
+
+def corruption():
+    return replace(fault(cause="wrong-values"), serials=("A",), gpu_serials=("A",))
+
+
+def died():
+    """A tray that stops answering under load."""
+    return replace(fault(SOAK, "unreachable", where="r01-t01", status=Status.ERROR), under_load=True)
+
+
+def history(*runs):
+    return [each.since for each in earlier_failures(ledger(*runs).failures("r01"), ())]
+
+
+@pytest.mark.parametrize(
+    "repair", [("r01-sw1", "switch-tray"), ("r01-sw1", "firmware"), ("r01-t01", "reseat"), ("r01-t01", "tray")]
+)
+def test_only_a_new_serial_clears_a_gpu_of_corruption(repair):
+    stated = (Repaired(repair[0], RepairKind(repair[1])),)
+    assert stage(run(1, corruption()), run(2, stated=stated), run(3)) == "rejected"
+    assert stage(run(1, corruption()), run(2, stated=stated, serial="B")) == "accepted"
+
+
+def test_a_repair_counts_only_for_the_parts_that_it_touches():
+    def after(cause, part, kind):
+        came_back = run(1, fault(cause=cause)), run(2), run(3, fault(cause=cause))
+        return stage(*came_back, run(4, stated=(Repaired(part, kind),)))
+
+    assert after("thermal", "r01-sw1", RepairKind.SWITCH_TRAY) == "rejected"
+    assert after("thermal", "r01-t01", RepairKind.CABLE) == "rejected"
+    assert after("nvlink-errors", "r01-sw1", RepairKind.SWITCH_TRAY) == "accepted"
+
+
+def test_an_error_under_load_has_a_history_and_needs_a_repair_when_it_comes_back():
+    once, twice = [run(1, died())], [run(1, died()), run(2, died())]
+    assert (stage(*once, run(3)), history(*once, run(3))) == (
+        "accepted",
+        ["no repair is recorded; it has passed since"],
+    )
+    assert stage(*twice, run(3)) != "accepted"
+    assert stage(*twice, run(3, stated=(Repaired("r01-t01", RepairKind.RESEAT),))) == "accepted"
+
+
+def test_history_says_only_what_is_known():
+    late, short = run(1, fault(SOAK, soak_hours=9)), replace(FULL, soak_hours=2)
+    sooner = run(2, fault(SOAK, soak_hours=1), conditions=short)
+    assert history(late, sooner)[0] == "no repair is recorded; it failed again"
+    assert history(late, run(2, conditions=short)) == ["no repair is recorded; it has not been tested as hard since"]
 
 
 def test_a_fault_that_never_went_away_has_not_come_back():

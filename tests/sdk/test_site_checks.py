@@ -190,5 +190,5 @@ def test_a_pass_by_a_looser_limit_clears_a_failure_only_while_that_limit_holds_a
     says["r01-t03"] = "read: 4 GB/s"
     life.run(*INVENTORY, code=1)
     loose = life.now(checks=[READ | {"at_least": 1}]).run()
-    assert earlier(loose) == [("r01-t03", "the limits were changed; it did not recur")]
+    assert earlier(loose) == [("r01-t03", "no repair is recorded, and the limits were changed; it has passed since")]
     assert (life.stages(), life.now().stages()) == (["accepted"], ["rejected"])

@@ -383,7 +383,13 @@ SAMPLES = "".join(
 @pytest.mark.parametrize("cells", ["[N/A], 990, Not Active", "99, [N/A], Not Active", "99, 990, [N/A]", "99, 990"])
 def test_a_sample_with_a_cell_that_cannot_be_read_counts_as_no_power(cells):
     gpu = burn.parse(f"{SAMPLES}rackcheck-sample 2, {cells}, Not Active, Not Active\n").gpus[2]
-    assert (gpu.samples, gpu.hottest_c, gpu.watts[3:]) == (3, 64, (0,))
+    assert (gpu.samples, gpu.watts[3:]) == (3, (0,))
+    assert gpu.hottest_c == (99 if cells.startswith("99") else 64)
+
+
+def test_a_slowdown_counts_though_its_sample_has_no_temperature():
+    gpu = burn.parse(f"{SAMPLES}rackcheck-sample 2, [N/A], 990, Active, Not Active, Not Active\n").gpus[2]
+    assert len(gpu.slowdowns) == 1
 
 
 def test_each_sample_of_a_burn_is_kept_in_order():

@@ -37,7 +37,8 @@ _LISTS = {
         regression.scale-out bmc-events error-growth xids retries
     """,
     Phase.SOAK: """
-        release load power stalls nics health thermal drift bmc-events error-growth xids give-back
+        release load power stalls nics health thermal drift figures bmc-events error-growth xids retries inventory
+        give-back
     """,
 }
 ORDER = tuple(name if "." in name else f"{phase}.{name}" for phase, names in _LISTS.items() for name in names.split())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
@@ -112,6 +112,8 @@ class Scale:
     """Measures gaps among one set of figures: the first ones, or those after fresh launches."""
 
     def __init__(self, figures: Mapping[Part, Measurement], rule: Rule, limits: Limits) -> None:
+        if rule.sigmas:
+            limits = replace(limits, method=limits.method.model_copy(update={"sigmas": rule.sigmas}))
         self.figures, self.rule, self.limits = figures, rule, limits
         self.values = {part: value_of(figure, rule) for part, figure in figures.items()}
         self._variances: list[tuple[Part | None, float]] = []

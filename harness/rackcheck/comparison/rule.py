@@ -43,6 +43,8 @@ class Rule:
     """Healthy launches agree, so a single launch under the floor is a fault."""
     witnesses_can_fail: bool = True
     """Otherwise a peer that is behind only in its fresh launches warns."""
+    sigmas: float | None = None
+    """In place of `method.sigmas`."""
 
 
 @dataclass(frozen=True)

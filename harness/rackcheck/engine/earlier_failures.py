@@ -39,6 +39,12 @@ def failures_after(plan: Plan, ledger: Ledger) -> list[Failure]:
     ]
 
 
+def found_now(plan: Plan, ledger: Ledger) -> set[tuple[str, str]]:
+    """The part and the cause of each failure that this run has found itself."""
+    failures = (failure for subject in (*plan.scope.racks, FABRIC) for failure in ledger.failures(subject))
+    return {failure.key for failure in failures if plan.scope.id in failure.runs and not failure.findings[0].carried}
+
+
 def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[Finding]) -> Iterator[Finding]:
     """The findings of each earlier failure that an acceptance has neither found again nor cleared."""
     own = {(f.check, f.where, f.cause) for f in findings if f.cause}
@@ -53,7 +59,7 @@ def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[F
             if is_excused([finding], plan.waivers):
                 status, fix = Status.WAIVED, "it is waived"
             elif failure.awaits_repair:
-                status, fix = Status.FAIL, repair_needed(failure)
+                status, fix = Status.ERROR if failure.is_error else Status.FAIL, repair_needed(failure)
             elif (failure.check, failure.subject) in at_fault:
                 continue
             else:
@@ -70,8 +76,12 @@ def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[F
 
 
 def repair_needed(failure: Failure) -> str:
-    why = "corrupted data" if failure.is_corruption else "a fault that has come back"
-    return f"no clean retry clears {why}: replace the part, or state its repair with --repair {failure.item.part}=KIND"
+    part = failure.item.part
+    if not failure.is_corruption:
+        fix = f"replace the part, or state its repair with --repair {part}=KIND"
+        return f"no clean retry clears a fault that has come back: {fix}"
+    shown_by = "a new serial must show that" if failure.gpu_serials else f"then state that with --repair {part}=KIND"
+    return f"no clean retry clears corrupted data: replace the part ({shown_by}), or have it waived"
 
 
 def _test_needed(failure: Failure) -> str:

@@ -13,6 +13,7 @@ from rackcheck.engine.catalogue import catalogue_for, registry_for
 from rackcheck.engine.diagnosis import diagnose
 from rackcheck.engine.earlier_failures import (
     failures_after,
+    found_now,
     ledger_of_run,
     since_last_night,
     still_standing,
@@ -32,6 +33,7 @@ from rackcheck.ledger.failure_history import earlier_failures
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import (
     LEFT_OUT,
+    Agreed,
     Asset,
     Cable,
     Counts,
@@ -160,7 +162,7 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
         replace(
             results,
             diagnoses=tuple(with_history(item, failures, plan.scope.id) for item in results.diagnoses),
-            earlier_failures=earlier_failures(failures, plan.waivers),
+            earlier_failures=earlier_failures(failures, plan.waivers, found_now(plan, ledger)),
             changes=since_last_night(plan, results, ledger, failures) if plan.policy.in_service else None,
         ),
         evaluator,
@@ -250,6 +252,7 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         criteria_soak_hours=plan.criteria.method.soak_hours,
         in_runs_folder=plan.scope.in_runs_folder,
         page_suffix=plan.scope.page_suffix,
+        votes=artifacts(Agreed),
     )
 
 
@@ -272,7 +275,8 @@ def _retest(plan: Plan, parent: Results, retest: RetestScope) -> Retest:
     scope, repairs = plan.scope, tuple(dict.fromkeys(retest.repairs))
     detected = {(each.part, each.kind) for each in retest.repairs[len(scope.repairs) :]}
     unproven = tuple(each for each in scope.assumed if (host_of(each.part), each.kind) not in detected)
-    return Retest(parent.run, parent.diagnoses, repairs, redone, retest.soak_hours, scope.stated, unproven)
+    earlier = (*parent.retest.earlier_repairs, *parent.retest.made) if parent.retest else ()
+    return Retest(parent.run, parent.diagnoses, repairs, redone, retest.soak_hours, scope.stated, unproven, earlier)
 
 
 def _covers(evaluator: Evaluator, parent: Results | None) -> tuple[str, ...]:

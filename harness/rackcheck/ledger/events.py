@@ -19,6 +19,7 @@ from rackcheck.model.finding import (
     Status,
     Verdict,
     host_of,
+    is_cartridge,
     is_within,
 )
 from rackcheck.model.plan import Repaired
@@ -26,7 +27,7 @@ from rackcheck.model.profile import POLICIES
 from rackcheck.model.requirements import Requirements
 from rackcheck.model.results import Results, Signer, missing_roles
 from rackcheck.model.site import FABRIC, Site
-from rackcheck.model.waiver import Waiver
+from rackcheck.model.waiver import Waiver, missing_trays
 
 _MEASURED = (Status.PASS, Status.WARN, Status.WAIVED, Status.FAIL)
 
@@ -42,6 +43,8 @@ class Catalogue:
     comparing: frozenset[str] = frozenset()
     of_every_visit: frozenset[str] = frozenset()
     """These three are as the checks declare them."""
+    doubting: frozenset[str] = frozenset()
+    """The causes of errors that cast doubt on the hardware, if a load brings them about."""
 
     def usual_repair(self, item: Diagnosis) -> Repaired:
         """A fault that no rack is blamed for must not cost every rack a soak. A swapped part shows by its serial."""
@@ -58,6 +61,9 @@ class ObservedFault:
     item: Diagnosis
     findings: tuple[Finding, ...]
     serials: tuple[str, ...] = ()
+    under_load: bool = False
+    """It is an error that casts doubt on the hardware, and that no check saw before the load."""
+    gpu_serials: tuple[str, ...] = ()
 
     @property
     def is_unavailable(self) -> bool:
@@ -84,6 +90,8 @@ class Observed:
     """Hosts and domains that a nightly run read, but did not load."""
     spans: tuple[str, ...] = ()
     """For the fabric: the domains, units and switches that took part."""
+    absent: tuple[str, ...] = ()
+    """Trays that it did without, since they are waived as missing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +144,8 @@ class RunEvents:
     folder: str = ""
     requirements: Requirements | None = None
     """What its site asked then. A run that was pruned, or that a certificate only sums up, may not have them."""
+    partners: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The trays of each rack that was not under test, and in which it found a fault."""
     format: int = 2
 
     @property
@@ -159,6 +169,8 @@ def events_of(
 ) -> RunEvents:
     """`site` is the site as it was for that run."""
     reader = _Reader(results, catalogue)
+    of_partners = list(reader.faults_of_partners(site))
+    partners = {name for each in of_partners for name in each.subjects}
     owed = results.retest.soak_hours if results.retest else {}
     return RunEvents(
         run=results.run,
@@ -172,7 +184,8 @@ def events_of(
             name: RackInRun(rack.trays, rack.unit, rack.verdict, reader.done_with[name], owed.get(rack.domain) or None)
             for name, rack in results.racks.items()
         },
-        observed=_merged(reader.observations()),
+        observed=_merged((*reader.observations(), *of_partners)),
+        partners={rack.name: rack.trays for rack in site.racks if rack.name in partners},
         parts=tuple(reader.parts()),
         stated=results.stated or (results.retest.stated if results.retest else ()),
         waivers=results.waivers,
@@ -239,6 +252,7 @@ class _Reader:
             for name in Place.of(figure.where).members
         }
         self._drained = {item.part for item in results.diagnoses if item.code == "known-issue"}
+        self._absent = missing_trays(results.waivers)
         soaks = [f for f in results.findings if f.check == SOAK_LOAD and not f.earlier]
         self._soaked = {rack: 0.0 for f in soaks for rack in f.racks or ()}
         self._soaked |= {rack: f.value or 0 for f in soaks if f.unit == "h" for rack in f.racks or ()}
@@ -277,6 +291,19 @@ class _Reader:
             if self.policy.full_repeats and has_passed and check in self.catalogue.clears:
                 yield replace(observed, checks=self.catalogue.clears[check])
 
+    def faults_of_partners(self, site: Site) -> Iterator[Observed]:
+        """A partner is not under test, so a run can clear it of nothing. A fault that is laid to it still counts."""
+        rack_of = {host: rack.name for rack in site.racks for host in (rack.name, *rack.trays, *rack.switch_trays)}
+        groups: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for index, finding in enumerate(self.results.findings):
+            if finding.status is Status.FAIL and not finding.earlier and index in self._item_of:
+                rack = rack_of.get(host_of(self._item_of[index].part))
+                if rack and rack not in self.results.racks:
+                    groups[rack, finding.check].append(index)
+        for (rack, _), indexes in groups.items():
+            observed = self._observed(rack, indexes, [self.results.findings[index] for index in indexes])
+            yield replace(observed, measured=False)
+
     def _racks_in(self, finding: Finding) -> list[str]:
         members = Place.of(finding.where).members
         return [
@@ -291,6 +318,8 @@ class _Reader:
         hosts = (*rack.trays, *rack.switch_trays)
         gaps = {host_of(f.where) for f in findings if f.status not in _MEASURED}
         observed = replace(observed, measured=observed.measured and gaps.issubset(hosts), unread=tuple(sorted(gaps)))
+        if findings[0].check in self.catalogue.load_checks:
+            observed = replace(observed, absent=tuple(tray for tray in rack.trays if tray in self._absent))
         if phase is Phase.SOAK and name in self._soaked:
             conditions = replace(observed.conditions, soak_hours=self._soaked[name])
             return replace(observed, conditions=conditions, complete=observed.complete and bool(self._soaked[name]))
@@ -366,9 +395,14 @@ class _Reader:
     def _fault(self, indexes: list[int]) -> ObservedFault:
         item = self._item_of[indexes[0]]
         device = str(Place.of(item.part).device)
-        serials = (asset.identity for asset in self._assets.get(host_of(device), ()) if is_within(asset.where, device))
+        # Every tray of a rack reads the same cartridges.
+        there = [asset for asset in self._assets.get(host_of(device), ()) if is_within(asset.where, device)]
+        own = [asset for asset in there if asset.identity and (asset.where == device or not is_cartridge(asset.where))]
+        checks = {self.results.findings[index].check for index in item.findings}
         return ObservedFault(
             item,
             tuple(replace(self.results.findings[index], evidence=(), proofs=()) for index in indexes),
-            tuple(dict.fromkeys(filter(None, serials))),
+            tuple(dict.fromkeys(asset.identity for asset in own)),
+            under_load=item.code in self.catalogue.doubting and checks <= self.catalogue.load_checks,
+            gpu_serials=tuple(dict.fromkeys(asset.identity for asset in own if Place.of(asset.where).gpu is not None)),
         )

@@ -10,7 +10,7 @@ from rackcheck.ledger import parts
 from rackcheck.ledger.events import Catalogue, PartsSeen, RunEvents
 from rackcheck.ledger.state import AcceptingRun, Changed, Event, Requirement, Rules, Seen, State, is_excused, state
 from rackcheck.model.artifacts import Asset
-from rackcheck.model.criteria import Criteria
+from rackcheck.model.criteria import Criteria, RepairKind
 from rackcheck.model.earlier import Change, Earlier, Failure, Source
 from rackcheck.model.finding import Phase, Place, Status, host_of, is_within, phase_of
 from rackcheck.model.plan import Domain, Repaired, domains_of, whole_soak_hours
@@ -154,7 +154,7 @@ class Ledger:
 
     def failures(self, subject: str) -> list[Failure]:
         """All that the rack, or the fabric, has ever had."""
-        return [failure for each in self.states(subject) for failure in each.failures if not failure.is_error]
+        return [failure for each in self.states(subject) for failure in each.failures if failure.is_remembered]
 
     def with_cost(self, change: Change) -> Change:
         return parts.with_cost(change, self.criteria, self.policy.soak_hours)
@@ -173,10 +173,16 @@ class Ledger:
 
     def names_today(self, run: RunEvents, rack: str) -> list[str]:
         """A rack is known by its trays, so that a new name leaves none of its failures behind."""
-        trays = run.racks[rack].trays
+        trays = run.racks[rack].trays if rack in run.racks else run.partners[rack]
         if self._trays.get(rack) == trays:
             return [rack]
-        return list(dict.fromkeys(self.site.rack_of[tray].name for tray in trays if tray in self.site.rack_of))
+        names = list(dict.fromkeys(self.site.rack_of[tray].name for tray in trays if tray in self.site.rack_of))
+        return names or [f"{rack} (former)"]
+
+    @property
+    def subjects(self) -> list[str]:
+        """The racks and the fabric, and the racks whose host names are gone, since their parts may turn up again."""
+        return list(dict.fromkeys((*self._trays, *self._seen, FABRIC)))
 
     @cached_property
     def _trays(self) -> dict[str, tuple[str, ...]]:
@@ -186,7 +192,7 @@ class Ledger:
     def _seen(self) -> dict[str, list[Seen]]:
         seen: dict[str, list[Seen]] = defaultdict(list)
         for run in self.runs:
-            names = {rack: self.names_today(run, rack) for rack in run.racks} | {FABRIC: [FABRIC]}
+            names = {rack: self.names_today(run, rack) for rack in (*run.racks, *run.partners)} | {FABRIC: [FABRIC]}
             for each in (Seen(run, observed) for observed in run.observed):
                 for name in (name for subject in each.observed.subjects for name in names[subject]):
                     seen[name].append(each)
@@ -195,7 +201,7 @@ class Ledger:
     @cached_property
     def _changes(self) -> dict[str, list[Changed]]:
         found: dict[str, list[Changed]] = defaultdict(list)
-        for each in (*self._stated, *self._presumed(), *self._read()):
+        for each in (*self._stated, *self._presumed(), *self._read(), *self._taken_out()):
             each = Changed(each.at, self.with_cost(each.change))
             for subject in (
                 *self.racks_at(each.change.part),
@@ -223,11 +229,11 @@ class Ledger:
                 if not is_excused(fault.findings, self.policy.waivers)
             }
             for (item, rack), seen_at in faults.items():
-                at = max(run.racks[rack].ended, seen_at) + _JUST_AFTER
+                at = max(run.racks[rack].ended if rack in run.racks else seen_at, seen_at) + _JUST_AFTER
                 if not any(each.at >= at and is_within(item.part, each.change.part) for each in self._stated):
                     change, names = presumed(self.catalogue.usual_repair(item), run.run), self.names_today(run, rack)
                     # A rack that has another name today may have other host names too.
-                    places = [item.part] if names == [rack] else names
+                    places = [item.part] if names == [rack] else [name for name in names if name in self._trays]
                     yield from (Changed(at, replace(change, part=part)) for part in places)
 
     @cached_property
@@ -238,6 +244,24 @@ class Ledger:
                 for name in self.names_today(run, seen.rack):
                     readings[name].append((run, seen))
         return readings
+
+    def _taken_out(self) -> Iterator[Changed]:
+        """A GPU that turns up in another rack has left its own, though nobody has read that one since."""
+        last: dict[str, tuple[str, str]] = {}
+        read_at: dict[str, datetime] = {}
+        moves: list[tuple[str, Changed]] = []
+        for run in (run for run in self.runs if not run.imported):
+            for seen in run.parts:
+                rack = self.names_today(run, seen.rack)[0]
+                read_at[rack] = run.started
+                for asset in (asset for asset in seen.assets if asset.uuid):
+                    then, where = last.get(asset.uuid, (rack, ""))
+                    last[asset.uuid] = rack, asset.where
+                    if then != rack and then in self._trays:
+                        words = f"its GPU is now in {asset.where}"
+                        change = Change(where, Source.POSSIBLE, words, RepairKind.TRAY, run.run)
+                        moves.append((then, Changed(run.started, change)))
+        return (move for rack, move in moves if read_at[rack] < move.at)
 
     def _read(self) -> Iterator[Changed]:
         """What each reading shows to have changed, and what the site file has changed since the last."""

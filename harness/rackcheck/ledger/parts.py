@@ -6,7 +6,7 @@ from dataclasses import replace
 from rackcheck.model.artifacts import Asset
 from rackcheck.model.criteria import Criteria, RepairKind
 from rackcheck.model.earlier import Change, Source
-from rackcheck.model.finding import Phase, Place, host_of
+from rackcheck.model.finding import Phase, Place, host_of, is_cartridge
 from rackcheck.model.plan import Domain
 from rackcheck.model.site import Versions
 
@@ -45,7 +45,7 @@ def _replacing(part: str) -> RepairKind:
     place = Place.of(part)
     if not place.inside:
         return RepairKind.SWITCH_TRAY
-    if place.inside[0].startswith("cartridge"):
+    if is_cartridge(part):
         return RepairKind.RESEAT
     return RepairKind.TRAY if place.nic is None else RepairKind.NIC
 

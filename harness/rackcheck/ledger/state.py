@@ -8,12 +8,24 @@ from enum import IntEnum, auto
 from rackcheck.ledger.events import Observed, ObservedFault, RunEvents
 from rackcheck.model.criteria import RepairKind
 from rackcheck.model.earlier import Change, Conditions, Failure, FailureOutcome, Source
-from rackcheck.model.finding import Finding, Phase, Place, host_of, is_within, phase_of
+from rackcheck.model.finding import Finding, Phase, Place, host_of, is_cartridge, is_within, phase_of
 from rackcheck.model.site import FABRIC
 from rackcheck.model.waiver import Waiver
 
 CLEAN_HOURS_PER_HOUR = 3
 """A fault that recurs every t hours shows within 3t hours 95% of the time."""
+_ON_NVLINK = (
+    "nvlink-down",
+    "nvlink-slow",
+    "nvlink-errors",
+    "nvlink-discovery",
+    "fabric-unready",
+    "fabric-degraded",
+    "gpu-slow",
+    "tray-slow",
+    "hang",
+)
+"""The causes that can lie anywhere along an NVLink, though they are laid to its tray or its GPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +143,7 @@ def state(requirement: Requirement, events: Iterable[Event], policy: Rules) -> S
             seen, is_basis = event.observed, basis is not None and event.run.run == basis.run
             if is_basis:
                 # The basis has measured this afresh, so the errors of runs before it no longer matter.
-                failures = [failure for failure in failures if not failure.is_error or seen.carried]
+                failures = [failure for failure in failures if failure.is_remembered or seen.carried]
             else:
                 # That another run lacked a program or a right says nothing of the rack.
                 faults = tuple(each for each in seen.faults if not each.is_unavailable)
@@ -181,20 +193,34 @@ def _needs(fault: ObservedFault, seen: Observed, policy: Rules) -> Conditions:
 
 def after_change(failure: Failure, change: Change, policy: Rules) -> Failure:
     """Notes a change that is known for a fact, and that could have fixed the failure."""
-    if (
-        change.source not in (Source.STATED, Source.SERIAL, Source.FIRMWARE)
-        or failure.outcome is FailureOutcome.FAILED_AGAIN
-    ):
+    if change.source not in (Source.STATED, Source.SERIAL, Source.FIRMWARE) or not failure.stands:
         return failure
-    part, host = failure.item.part, host_of(failure.item.part)
-    is_cartridge = change.source is Source.SERIAL and change.kind is RepairKind.RESEAT and host_of(change.part) == host
-    in_place = is_within(part, change.part) or is_within(change.part, part) or is_cartridge
-    # A fault that is narrowed no further than the rack can lie in any tray, and any NVLink runs through a switch tray.
-    anywhere = host in policy.domains_and_units or Place.of(part).is_joint or failure.subject == FABRIC
-    shared = host_of(change.part) in policy.switch_trays or change.part in policy.domains_and_units
     if failure.subject == FABRIC and change.source is not Source.STATED:
         return failure
-    return replace(failure, changes=(*failure.changes, change)) if in_place or anywhere or shared else failure
+    return replace(failure, changes=(*failure.changes, change)) if _touches(change, failure, policy) else failure
+
+
+def _touches(change: Change, failure: Failure, policy: Rules) -> bool:
+    """Whether the work was on a part in which the fault can lie."""
+    part, host, place = failure.item.part, host_of(failure.item.part), Place.of(failure.item.part)
+    if failure.subject == FABRIC:
+        return True
+    is_inside = is_within(part, change.part)
+    on_the_nics = place.nic is not None or failure.findings[0].phase in (Phase.LINKS, Phase.SCALE_OUT)
+    if change.kind in (RepairKind.NIC, RepairKind.CABLE) and not on_the_nics:
+        return is_inside and place.gpu is None
+    if is_inside:
+        return True
+    # A fault that is narrowed no further than the rack can lie in any tray, and work on the rack can reach any part.
+    if host in policy.domains_and_units or place.is_joint or change.part in policy.domains_and_units:
+        return True
+    # An NVLink runs through a cartridge to a switch tray.
+    is_on_its_way = host_of(change.part) in policy.switch_trays or (
+        is_cartridge(change.part) and host_of(change.part) == host
+    )
+    if is_on_its_way and host not in policy.switch_trays:
+        return place.link is not None or failure.item.code in _ON_NVLINK
+    return is_within(change.part, part)
 
 
 def has_looked_at(seen: Observed, check: str, places: Iterable[str], policy: Rules) -> bool:
@@ -233,6 +259,8 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
             _limits(run, requirement.check),
             fault.serials,
             site_terms=_site_terms(run, requirement.check),
+            under_load=fault.under_load,
+            gpu_serials=fault.gpu_serials,
         )
         for fault in seen.faults
     ]
@@ -241,17 +269,24 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
     kept = []
     for old in failures:
         again, tested = new.get(old.key), old.stands and _is_tested_again(old, event, policy)
-        if again and not again.is_error and not old.is_error:
-            again = new[old.key] = replace(again, came_back=again.came_back or old.came_back or bool(old.passed_in))
-        if old.is_error:
+        if again and again.is_remembered and old.is_remembered:
+            # An error that shows twice has come back, with or without a pass between.
+            twice = old.is_error and again.is_error and run.run not in old.runs
+            again = new[old.key] = replace(
+                again, came_back=again.came_back or old.came_back or bool(old.passed_in) or twice
+            )
+        recurs = again is not None and old.is_error and again.is_error and again.is_remembered
+        if not old.is_remembered:
             if not (tested or (again and again.needs.at_least(old.needs))):
                 kept.append(old)
-        elif not tested or any(each.is_error or each.findings[0].carried for each in found):
+        elif (
+            not old.stands
+            or not (recurs or tested)
+            or (not recurs and any(each.is_error or each.findings[0].carried for each in found))
+        ):
             kept.append(old)
         elif again is None:
-            outcome = FailureOutcome.STANDS if old.awaits_repair else FailureOutcome.CLEARED
-            other = _has_other_limits(run, old)
-            kept.append(replace(old, passed_in=old.passed_in or run.run, outcome=outcome, passed_other_limits=other))
+            kept.append(_passed(old, seen, run))
         elif old.is_corruption and old.awaits_repair and not again.is_corruption:
             kept.append(old)
         else:
@@ -261,3 +296,11 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
             else:
                 new[old.key] = replace(again, runs=(*old.runs, run.run))
     return [*kept, *new.values()]
+
+
+def _passed(failure: Failure, seen: Observed, run: RunEvents) -> Failure:
+    outcome = FailureOutcome.STANDS if failure.awaits_repair else FailureOutcome.CLEARED
+    if host_of(failure.item.part) in seen.absent:
+        return replace(failure, outcome=outcome, was_absent=True)
+    other_limits = _has_other_limits(run, failure)
+    return replace(failure, passed_in=failure.passed_in or run.run, outcome=outcome, passed_other_limits=other_limits)

@@ -83,6 +83,17 @@ class GpuFigure:
 
 
 @dataclass(frozen=True, slots=True)
+class Agreed:
+    """The digest of one seeded product on which some GPUs of a rack agreed. It is their vote in later runs."""
+
+    racks: tuple[str, ...]
+    software: str
+    precision: str
+    digest: str
+    gpus: int
+
+
+@dataclass(frozen=True, slots=True)
 class Matrix:
     """An nvbandwidth matrix, one character a cell: the index of its band in `BANDS`, or a space if unmeasured."""
 
@@ -213,6 +224,7 @@ Artifact = (
     | FreshFigure
     | Gauges
     | GpuFigure
+    | Agreed
     | Matrix
     | LinkMap
     | Asset

@@ -36,6 +36,9 @@ _BEYOND = (
     "storage and front-end networks",
     "failover of cooling and power",
     "security",
+    "a slowdown that every rack shares, and that stays within the floors",
+    "a version or a cabling that every tray shares, unless the site file says what is due",
+    "the fabric between racks after their soaks have begun",
     "faults too rare to show in one run",
 )
 BEYOND = tuple(NotExamined(Omission.BEYOND, what) for what in _BEYOND)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from rackcheck.model.artifacts import Asset, Counts, ErrorHistory, Measurement
+from rackcheck.model.artifacts import Agreed, Asset, Counts, ErrorHistory, Measurement
 from rackcheck.model.criteria import RepairKind
 from rackcheck.model.finding import WRONG_VALUES, Diagnosis, FaultKind, Finding, Phase, Status
 
-NOTHING_CHANGED = "nothing was changed, and it did not recur"
+_REPLACEMENTS = (RepairKind.TRAY, RepairKind.SWITCH_TRAY, RepairKind.NIC, RepairKind.CABLE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +100,16 @@ class Failure:
     """The pass was judged by other limits than the failure."""
     site_terms: str = ""
     """A digest of the site's rates and caps that its check was judged by."""
+    under_load: bool = False
+    """It is an error that a load brought about, as when a tray dies. Such an error has a history, as a failure has."""
+    was_absent: bool = False
+    """It was cleared by a run that did without its tray, under a waiver."""
+    gpu_serials: tuple[str, ...] = ()
+    """Those of `serials` that are GPUs'."""
+
+    @property
+    def is_remembered(self) -> bool:
+        return self.under_load or not self.is_error
 
     @property
     def key(self) -> tuple[str, str]:
@@ -128,10 +138,13 @@ class Failure:
         return (self.came_back or self.is_corruption) and not any(map(self._could_fix_it, self.changes))
 
     def _could_fix_it(self, change: Change) -> bool:
-        """A change of settings fixes no hardware, and corruption needs work on what the failed test used."""
-        if self.is_corruption:
-            return change.is_repair and self.findings[0].phase in change.phases
-        return change.is_repair and (self.item.kind is FaultKind.SET_UP or change.kind is not RepairKind.SET_UP)
+        """A change of settings fixes no hardware. Only a new part fixes corruption."""
+        if not self.is_corruption:
+            return change.is_repair and (self.item.kind is FaultKind.SET_UP or change.kind is not RepairKind.SET_UP)
+        if self.gpu_serials:
+            return change.source is Source.SERIAL and change.kind is RepairKind.TRAY
+        # No serial is known of the part, or nothing narrower than a rack was blamed.
+        return change.is_repair and change.kind in _REPLACEMENTS and self.findings[0].phase in change.phases
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +227,10 @@ class Earlier:
     parts: tuple[Asset, ...] = ()
     """As last read, for the racks that have had a failure."""
     error_histories: tuple[ErrorHistory, ...] = ()
+    votes: tuple[Agreed, ...] = ()
+    """Those of the accepted racks."""
+    first_name: str = ""
+    """The name that the site had in its first run, if that was another."""
 
 
 def configuration_of(assets: Iterable[Asset]) -> dict[str, dict[str, str]]:

@@ -250,5 +250,10 @@ def host_of(where: str) -> str:
     return where.partition("/")[0]
 
 
+def is_cartridge(where: str) -> bool:
+    """Whether a place is one of the rack's cable cartridges, as a tray reads it."""
+    return where.partition("/")[2].startswith("cartridge")
+
+
 def is_within(where: str, part: str) -> bool:
     return where == part or where.startswith(part + "/")

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from rackcheck.model.artifacts import (
+    Agreed,
     Asset,
     Cable,
     Counts,
@@ -20,7 +21,7 @@ from rackcheck.model.artifacts import (
     Transceiver,
     Untested,
 )
-from rackcheck.model.criteria import Limit
+from rackcheck.model.criteria import Limit, RepairKind
 from rackcheck.model.earlier import EarlierFailure, Night, OpenItem, TrendBaseline
 from rackcheck.model.finding import Diagnosis, Finding, Phase, Place, Status, Verdict
 from rackcheck.model.plan import Repaired, Rescored
@@ -137,6 +138,16 @@ class Retest:
     """Those of the repairs that were given with --repair."""
     assumed: tuple[Repaired, ...] = ()
     """Those that nobody stated and no serial shows. The rack was tested as if they had been made."""
+    earlier_repairs: tuple[Repaired, ...] = ()
+    """Those that were stated or seen in the retests before it, from which it carries results."""
+
+    @property
+    def made(self) -> tuple[Repaired, ...]:
+        """The repairs that somebody stated, or that a serial or a version shows. A new tray is one, NICs and all."""
+        known = [each for each in self.repairs if each not in self.assumed]
+        trays = {each.part for each in known if each.kind is RepairKind.TRAY}
+        with_a_tray = [each for each in known if each.part in trays and each.kind is not RepairKind.TRAY]
+        return tuple(each for each in known if each in self.stated or each not in with_a_tray)
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +229,7 @@ class Results:
     criteria_soak_hours: float | None = None
     in_runs_folder: bool = False
     page_suffix: str = ""
+    votes: tuple[Agreed, ...] = ()
 
     @property
     def verdicts(self) -> dict[str, Verdict | None]:

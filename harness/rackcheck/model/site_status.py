@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from rackcheck.model.coverage import NotExamined
-from rackcheck.model.earlier import EarlierFailure
+from rackcheck.model.earlier import Change, EarlierFailure
 from rackcheck.model.finding import Diagnosis, Finding, Verdict
 from rackcheck.model.results import Signer
 from rackcheck.model.waiver import Waiver
@@ -48,6 +48,11 @@ class LostRun:
     """Why it was set aside."""
     by: str | None = None
     recorded: datetime | None = None
+
+    @property
+    def in_words(self) -> str:
+        command = f"rackcheck history --set-aside {self.run} --reason TEXT"
+        return f"run {self.run}: {self.problem}, or set it aside with {command}"
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,8 @@ class SiteStatus:
     criteria_soak_hours: float = 0
     unsoaked: tuple[str, ...] = ()
     """The racks that were accepted with the soak under [skip]."""
+    repairs: tuple[Change, ...] = ()
+    """Each that was stated, or that a serial shows."""
 
 
 @dataclass(frozen=True)

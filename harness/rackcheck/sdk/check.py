@@ -43,6 +43,8 @@ class Cause:
     """A runbook in Markdown, for a cause that has none shipped with rackcheck."""
     unavailable: bool = False
     """It is the want of a program, a right or an access, which a skip or a waiver can settle."""
+    casts_doubt: bool = False
+    """As an error that a load brought about, it may well be the hardware's, so it is remembered as a failure is."""
     rank: int = 865
     """Where one cause explains another, the lower rank is the root. The default comes after the hardware's causes."""
 

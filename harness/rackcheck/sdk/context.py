@@ -46,6 +46,13 @@ class Trail:
 
 
 @dataclass(frozen=True)
+class _Again:
+    asker: Check
+    domain: str
+    label: str
+
+
+@dataclass(frozen=True)
 class Context:
     plan: Plan
     evidence: Evidence
@@ -74,6 +81,40 @@ class Context:
     """The punch list that some findings give."""
     _trail: Trail
     _request: Request
+    _again: _Again | None = None
+
+    def again(self, check: Check, domain: Domain, label: str) -> "Context":
+        """The context in which another check judges one domain afresh, on steps that bear this label.
+
+        A check that only reads takes all its readings again. One that loads keeps the run's first readings.
+        """
+        narrowed = replace(self.plan, scope=replace(self.plan.scope, racks=domain.racks, partners=()))
+        plan, trail = self.remember(("plan of", domain.name), lambda: narrowed), self._trail
+        if check.needs is Needs.READING:
+            trail = replace(trail, memo=self.remember(("memo", domain.name, label), dict))
+        again = _Again(self.check, domain.name, label)
+        return replace(self, plan=plan, check=check, retest=None, _trail=trail, _again=again)
+
+    def aside(self) -> "Context":
+        """The same context, in which no step is asked for, and none that is missing counts."""
+        return replace(self, _request=Request(gate_reason=NOT_RUN, cited=self._request.cited))
+
+    def stored_id(self, step_id: str) -> str:
+        """The id under which a step is stored. It differs only where a check is run again."""
+        if self._again is None:
+            return step_id
+        scope, _, name = step_id.partition("/")
+        own = name if scope == self._again.domain else f"{scope}-{name}"
+        return f"{self._again.domain}/{own}{self._again.label}"
+
+    def reading_id(self, step_id: str) -> str:
+        """The same, for a reading that checks share."""
+        return self.stored_id(step_id) if self.check.needs is Needs.READING else step_id
+
+    @property
+    def _asker(self) -> Check:
+        """The check of the plan for which the steps are run."""
+        return self._again.asker if self._again else self.check
 
     def need(
         self,
@@ -85,6 +126,7 @@ class Context:
         ordered: bool = False,
     ) -> Record | None:
         """The step's record. Where there is none yet, the step is asked for, unless a gate is closed."""
+        step_id = self.stored_id(step_id)
         attempts = self.evidence.attempts(step_id)
         for record in attempts:
             if record.step.hosts == hosts and not self.is_retried(record):
@@ -102,7 +144,7 @@ class Context:
 
     def ask_for(self, step: Step) -> None:
         if not self.gate_reason:
-            self._request.wanted.append(step)
+            self._request.wanted.append(replace(step, purpose=self._asker.name) if self._again else step)
 
     def cite(self, record: Record) -> None:
         """Counts a step as evidence of this check's findings."""
@@ -113,7 +155,7 @@ class Context:
 
     def _note_load(self, hosts: Iterable[str], visit: int) -> None:
         for domain in self._domains_of(hosts):
-            self._trail.loads[domain.name, self.check.phase].add(visit)
+            self._trail.loads[domain.name, self._asker.phase].add(visit)
 
     def _domains_of(self, hosts: Iterable[str]) -> Iterable[Domain]:
         domain_of = self.plan.domain_of
@@ -287,7 +329,7 @@ class Context:
 
     def finished_earlier(self) -> set[str]:
         """The trays whose loads of this phase all ended in an earlier visit."""
-        phase = self.check.phase
+        phase = self._asker.phase
         return self.remember(("finished", phase), lambda: self._finished(phase))
 
     def _finished(self, phase: Phase) -> set[str]:

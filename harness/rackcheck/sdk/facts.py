@@ -46,6 +46,8 @@ class Watched:
     domain: str
     readings: tuple[SoakReading, ...]
     hours: float
+    faults: tuple[Finding, ...] = ()
+    """What the readings showed that soak.inventory reports."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,7 +103,7 @@ class Measuring:
     def _on_each_tray(self, tool: Tool, step_id: str, kind: StepKind) -> _Results:
         """Each tray's first answer. `resume` asks again only the trays that gave none, so no failure is lost."""
         run, results = self.context, _Results()
-        for record in run.evidence.attempts(step_id):
+        for record in run.evidence.attempts(run.stored_id(step_id)):
             answered = [tray for tray in record.exits if tray not in results and not run.is_retried(record, [tray])]
             if answered:
                 run.cite(record)

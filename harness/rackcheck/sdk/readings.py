@@ -105,7 +105,7 @@ def read(
     """Each host's first answer. `resume` asks again only the hosts that gave none."""
     if hosts is None:
         hosts = domain.switch_trays if probe.kind is StepKind.SWITCHES else domain.trays
-    step_id = f"{domain.name}/{probe.name}{label}"
+    step_id = run.reading_id(f"{domain.name}/{probe.name}{label}")
     attempts = run.evidence.attempts(step_id)
     answers: dict[str, Parsed[T]] = {}
     for record in attempts:

@@ -26,7 +26,7 @@ _SLOWED = {
     "error_category": 9,
     "error_severity": 1,
 }
-_FAULTY = {"warning": "Found 12 faulty memory elements", "error_id": 58, "error_category": 10, "error_severity": 2}
+_FAULTY = {"warning": "Found 12 faulty memory elements", "error_id": 52, "error_category": 10, "error_severity": 2}
 
 
 def dcgmi(world: World, call: Call) -> Reply:

@@ -134,6 +134,7 @@ def _table(
     latency_s = (25e-6 + 3e-6 * min(ranks, 200)) * _latency_factor(world, call)
     per_byte_s = (scored / (peak / (factor or 1) * 1e9) - latency_s) / scored
     corrupts = checked and bool(world.fault("wrong-values", *call.trays))
+    is_soak = len(sizes) > 1 == len(set(sizes))
     dips = len(call.trays) > 1 and world.fault("mid-size-dip", *map(world.rack, call.trays))
     draw, sigma = random.Random(world.noise(call.key, call.host, "rows", sigma=1)), _ROW_NOISE * world.settings.noise
 
@@ -142,7 +143,7 @@ def _table(
         printed = count * 4 * ranks if shared else size
         seconds = (latency_s + printed * per_byte_s) * (_DIP if dips and size in _DIP_SIZES else 1) * slower
         algbw = printed / seconds / 1e9
-        wrong = 96 if corrupts and size == _CORRUPT_SIZE else 0
+        wrong = 96 if corrupts and (size == _CORRUPT_SIZE or is_soak) else 0
         # Noise can save a row its latency, and cannot make it faster than the wire.
         least = printed * per_byte_s / seconds
         jitter = [max(math.exp(draw.gauss(0, sigma)), least) if size < _NOISY_UNDER else 1 for _ in range(2)]
@@ -154,7 +155,7 @@ def _table(
         text = f"{printed:12}  {count:12}     float  {redop:>6}      -1{halves[0]}{checks[0]}{halves[1]}{checks[1]}\n"
         return text, 2 * iterations * seconds, algbw * factor
 
-    if len(sizes) > 1 == len(set(sizes)):
+    if is_soak:
         # A soak's rows are drawn from a few, since there are millions.
         usual = [row(sizes[0], math.exp(draw.gauss(0, _CYCLE_NOISE))) for _ in range(_CYCLE_ROWS)]
         table = draw.choices(usual, k=len(sizes))
@@ -163,7 +164,7 @@ def _table(
     else:
         table = [row(size, 1) for size in sizes]
     rows, bandwidths = [text for text, _, _ in table], [bandwidth for _, _, bandwidth in table]
-    total_s, any_wrong = sum(seconds for _, seconds, _ in table), corrupts and _CORRUPT_SIZE in sizes
+    total_s, any_wrong = sum(seconds for _, seconds, _ in table), corrupts and (_CORRUPT_SIZE in sizes or is_soak)
     if job.nodes > 1 and not job.tcp and not takes_storage_nics(world, call):
         for tray in call.trays:
             for nic in range(len(world.nics.gpus)):

@@ -28,8 +28,12 @@ class Function:
     gbit_s: float
 
 
-@lru_cache(maxsize=4096)
 def functions(world: World, tray: str) -> tuple[Function, ...]:
+    return _functions_after(world, tray, len(world.faults))
+
+
+@lru_cache(maxsize=4096)
+def _functions_after(world: World, tray: str, faults_begun: int) -> tuple[Function, ...]:
     return tuple(_functions(world, tray))
 
 

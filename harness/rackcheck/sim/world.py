@@ -52,6 +52,8 @@ class World:
     def __init__(self, plan: Plan, tools: Sequence[Tool] = ()) -> None:
         """`tools` are those that the checks declare. Some bring their own simulated output."""
         self.plan, self.site = plan, plan.site
+        self._name = plan.earlier.first_name or plan.site.name
+        """A site that is renamed keeps its hardware."""
         self.settings = plan.site.simulator or Simulator()
         self.model = MODELS[plan.site.generation]
         of_tools = [kind for tool in tools for kind in tool.simulated_faults]
@@ -115,7 +117,7 @@ class World:
 
     def number(self, *names: object) -> int:
         """A lasting number for a thing."""
-        return int.from_bytes(hashlib.blake2b(repr((self.site.name, *names)).encode(), digest_size=8).digest())
+        return int.from_bytes(hashlib.blake2b(repr((self._name, *names)).encode(), digest_size=8).digest())
 
     def serial(self, where: str) -> int:
         host, slash, inside = where.partition("/")

@@ -60,7 +60,7 @@ class History:
 
     def __init__(self, site: SiteFile, reader: Reader, read_only: bool = False) -> None:
         self.site, self.folder, self._key = site, site.runs, (site.site.name, site.site.simulator is not None)
-        self._reader, self._read_only, self._register = reader, read_only, Register(site.runs, *self._key)
+        self._reader, self._read_only, self._register = reader, read_only, Register(site.runs, *self._key, site.path)
         self._unreadable: dict[str, str] = {}
 
     @contextmanager
@@ -77,7 +77,7 @@ class History:
 
     def enrol(self, run: RunFolder) -> None:
         """Lists a new run in the register. One that --out put elsewhere is also linked from here."""
-        scope, name, entries = run.scope(), run.path.resolve().name, self._register.entries()
+        scope, name, entries = run.scope(), run.path.resolve().name, self._register.entries(self.names)
         if scope.id in entries and (self.folder / entries[scope.id].folder).exists():
             return
         if run.path.resolve().parent != self.folder.resolve():
@@ -91,7 +91,7 @@ class History:
 
     def note_results(self, results: Results) -> None:
         """Keeps how a run ended in the register, where it outlives the run's folder."""
-        if entry := self._register.entries().get(results.run):
+        if entry := self._register.entries(self.names).get(results.run):
             rejected = tuple(name for name, rack in results.racks.items() if rack.verdict is Verdict.REJECTED)
             self._register.write(replace(entry, rejected=rejected))
 
@@ -115,13 +115,47 @@ class History:
         return index
 
     @cached_property
+    def names(self) -> set[str]:
+        """The site's names, now and before. Runs of another name are its own if they had its file or its GPUs."""
+        folders = self._index.folders(self._key[1])
+        names = {self._key[0], *self._register.names_of_its_file()}
+        if folders.keys() <= names:
+            return names
+        gpus = {name: {gpu for each in own for gpu in self._index.gpus_in(each)} for name, own in folders.items()}
+        names.update(name for name, own in folders.items() if any(map(self._had_its_file, own)))
+        while linked := {
+            other
+            for other in gpus.keys() - names
+            if any(not gpus[other].isdisjoint(gpus.get(name, ())) for name in names)
+        }:
+            names |= linked
+        return names
+
+    def _had_its_file(self, folder: str) -> bool:
+        try:
+            return RunFolder(self.folder / folder).site_file().resolve() == self.site.path.resolve()
+        except InputError:
+            return False
+
+    def first_name(self) -> str:
+        """The name in the site's first run."""
+        started = {
+            name: min(run.started for run in runs)
+            for name in (self.names if len(self.names) > 1 else ())
+            if (runs := self._index.events(name, self._key[1]))
+        }
+        return min(started, key=lambda name: started[name], default=self._key[0])
+
+    @cached_property
     def _entries(self) -> dict[str, RunEntry]:
-        entries = sorted(self._index.entries(*self._key), key=lambda entry: (entry.order, entry.run, entry.signed))
+        own = (entry for name in self.names for entry in self._index.entries(name, self._key[1]))
+        entries = sorted(own, key=lambda entry: (entry.order, entry.run, entry.signed))
         return {entry.run: entry for entry in entries}
 
     @cached_property
     def _events(self) -> tuple[list[RunEvents], list[LostRun]]:
-        events, entries = self._index.events(*self._key), self._register.entries()
+        events = [run for name in sorted(self.names) for run in self._index.events(name, self._key[1])]
+        entries = self._register.entries(self.names)
         latest = {run.original: run for run in sorted(events, key=lambda run: (run.ended, run.run == run.original))}
         for run in latest.values():
             entry = entries.get(run.original)
@@ -163,9 +197,8 @@ class History:
             site, scope = run.site(), run.scope()
         except InputError:
             return not any(name.startswith(original) for original in readable)
-        return (site.name, site.simulator is not None) == self._key and not (
-            scope.rescored and scope.rescored.run in readable
-        )
+        is_ours = site.name in self.names and (site.simulator is not None) == self._key[1]
+        return is_ours and not (scope.rescored and scope.rescored.run in readable)
 
     def events(self) -> list[RunEvents]:
         """The events of every run, the pruned ones too."""
@@ -176,7 +209,7 @@ class History:
         return self._events[1]
 
     def set_aside(self, run: LostRun) -> None:
-        entry = self._register.entries().get(run.run) or self._register.new(run.run, run.folder)
+        entry = self._register.entries(self.names).get(run.run) or self._register.new(run.run, run.folder)
         self._register.write(replace(entry, reason=run.reason, by=run.by, recorded=run.recorded))
 
     def offset_s(self, now: datetime) -> float:

@@ -7,18 +7,19 @@ there, and put back by a rename.
 import hashlib
 import sqlite3
 import zlib
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rackcheck.ledger.events import PartsSeen, RunEvents
-from rackcheck.model.artifacts import Asset, Counts, ErrorHistory, Measurement
+from rackcheck.model.artifacts import Agreed, Asset, Counts, ErrorHistory, Measurement
 from rackcheck.model.finding import Place, Status, Verdict
 from rackcheck.model.results import Changes, Results
 from rackcheck.model.site_status import RunEntry
 from rackcheck.store import files
 
-_VERSION = 5
+_VERSION = 6
 _SCHEMA = f"""
 CREATE TABLE runs (folder TEXT PRIMARY KEY, stamp TEXT, site TEXT, simulated INT, events BLOB, entry TEXT, digest BLOB);
 CREATE TABLE figures (folder TEXT REFERENCES runs ON DELETE CASCADE, domain TEXT, name TEXT, gbyte_s REAL);
@@ -41,6 +42,7 @@ class Digest:
     """The racks and pairs that had a failure."""
     changes: Changes | None
     error_histories: tuple[ErrorHistory, ...] = ()
+    votes: tuple[Agreed, ...] = ()
 
 
 class Index:
@@ -95,6 +97,17 @@ class Index:
             ],
         )
 
+    def folders(self, simulated: bool) -> dict[str, list[str]]:
+        """The run folders of each site's name."""
+        folders = defaultdict(list)
+        for site, folder in self._db.execute("SELECT site, folder FROM runs WHERE simulated = ?", (simulated,)):
+            folders[site].append(folder)
+        return folders
+
+    def gpus_in(self, folder: str) -> set[str]:
+        """The UUIDs of the GPUs that a run read."""
+        return {asset.uuid for seen in self._parts_of(folder) for asset in seen.assets if asset.uuid}
+
     def entries(self, site: str, simulated: bool) -> list[RunEntry]:
         query = "SELECT entry FROM runs WHERE site = ? AND simulated = ? AND entry IS NOT NULL"
         return [files.from_json(entry, RunEntry) for (entry,) in self._db.execute(query, (site, simulated))]
@@ -148,5 +161,11 @@ def _digest(results: Results) -> Digest:
         name for f in results.findings if f.status is Status.FAIL and not f.racks for name in Place.of(f.where).members
     }
     return Digest(
-        results.figures, results.assets, results.counts, frozenset(failed), results.changes, results.error_histories
+        results.figures,
+        results.assets,
+        results.counts,
+        frozenset(failed),
+        results.changes,
+        results.error_histories,
+        results.votes,
     )

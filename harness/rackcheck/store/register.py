@@ -4,6 +4,7 @@ Each run has one small file in `.register/`, so that runs on several login nodes
 """
 
 import gzip
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -29,12 +30,14 @@ class Registered:
     """Why it was set aside."""
     by: str | None = None
     recorded: datetime | None = None
-    format: int = 1
+    format: int = 2
+    site_file: str = ""
+    """Its path, by which a site is still known when its name has been changed."""
 
 
 class Register:
-    def __init__(self, runs: Path, site: str, simulated: bool) -> None:
-        self._folder, self._key = runs / ".register", (site, simulated)
+    def __init__(self, runs: Path, site: str, simulated: bool, site_file: Path) -> None:
+        self._folder, self._key, self._site_file = runs / ".register", (site, simulated), str(site_file.resolve())
 
     def all_sites(self) -> dict[str, Registered]:
         """Every entry, by run. A damaged one is left out, and is written again if its run can be read."""
@@ -44,14 +47,21 @@ class Register:
                 found[path.stem] = files.read_json(path, Registered)
         return found
 
-    def entries(self) -> dict[str, Registered]:
-        return {run: each for run, each in self.all_sites().items() if (each.site, each.simulated) == self._key}
+    def names_of_its_file(self) -> set[str]:
+        """The names that the site's file has had."""
+        return {each.site for each in self.all_sites().values() if each.site_file == self._site_file}
+
+    def entries(self, names: Collection[str]) -> dict[str, Registered]:
+        """Those of the site under any of its names."""
+        return {
+            run: each for run, each in self.all_sites().items() if each.site in names and each.simulated == self._key[1]
+        }
 
     def new(self, run: str, folder: str) -> Registered:
-        return Registered(run, *self._key, folder)
+        return Registered(run, *self._key, folder, site_file=self._site_file)
 
     def write(self, entry: Registered) -> None:
-        files.write(self._folder / f"{entry.run}.json", files.to_json(entry))
+        files.write(self._folder / f"{entry.run}.json", files.to_json(replace(entry, format=Registered.format)))
 
     def prune(self, events: RunEvents) -> None:
         """Keeps what the ledger took from a run whose folder is about to be removed."""

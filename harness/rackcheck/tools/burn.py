@@ -145,25 +145,24 @@ def _samples(text: str) -> tuple[dict[int, GpuUnderLoad], tuple[int, ...]]:
 
 
 def _under_load(temperatures: Sequence[str], powers: Sequence[str], reasons: Sequence[str]) -> GpuUnderLoad | None:
-    """One GPU's samples, column by column. A sample counts only if each of its cells can be read."""
+    """One GPU's samples, column by column. A sample counts as load only if it is whole, but every cell is judged."""
     celsius_in = {cell: number(cell) for cell in set(temperatures)}
     slowdowns_in = {cell: _slowdowns(cell) for cell in set(reasons)}
-    read_celsius, in_order = [], []
+    whole, in_order = 0, []
     slowdowns: set[str] = set()
     for temperature, power, reason in zip(temperatures, powers, reasons, strict=True):
         celsius, watts, active = celsius_in[temperature], number(power), slowdowns_in[reason]
-        if celsius is None or watts is None or active is None:
-            in_order.append(0.0)
-            continue
-        in_order.append(watts)
-        read_celsius.append(celsius)
-        slowdowns |= active
-    if not read_celsius:
+        is_whole = None not in (celsius, watts, active)
+        in_order.append(watts if watts and is_whole else 0.0)
+        whole += is_whole
+        slowdowns |= _active(reason) if active is None else active
+    read_celsius = [celsius for celsius in celsius_in.values() if celsius is not None]
+    if not whole and not slowdowns:
         return None
     memory_c = [number(cells.split(",")[-1].strip()) for cells in slowdowns_in]
     hottest_memory_c = max((celsius for celsius in memory_c if celsius is not None), default=None)
     return GpuUnderLoad(
-        max(read_celsius), max(in_order), frozenset(slowdowns), len(read_celsius), tuple(in_order), hottest_memory_c
+        max(read_celsius, default=0), max(in_order), frozenset(slowdowns), whole, tuple(in_order), hottest_memory_c
     )
 
 
@@ -172,4 +171,8 @@ def _slowdowns(cells: str) -> set[str] | None:
     states = [cell.strip() for cell in cells.split(",")[: len(SLOWDOWNS)]]
     if len(states) != len(SLOWDOWNS) or not set(states) <= {"Active", "Not Active"}:
         return None
-    return {name for name, state in zip(SLOWDOWNS, states, strict=True) if state == "Active"}
+    return _active(cells)
+
+
+def _active(cells: str) -> set[str]:
+    return {name for name, state in zip(SLOWDOWNS, cells.split(","), strict=False) if state.strip() == "Active"}

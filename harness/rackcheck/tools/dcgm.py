@@ -21,6 +21,8 @@ _HARDWARE_IDS = (46, 95)
 """A narrow PCIe link and a failed EUD, which DCGM files under configuration and software."""
 _SET_UP_IDS = (11, 32)
 """Power that cannot be read, and a field that DCGM cannot find. It files some of these under hardware."""
+_WRONG_VALUE_IDS = (52, 58, 79)
+"""Faulty elements in a checked product, a mismatch in memory, and one in the L1 cache."""
 _COUNTED_SLOWDOWN_IDS = (40, 41)
 _TARGET_POWER_ID = 63
 _KERNEL_DIED = re.compile(
@@ -32,12 +34,17 @@ _KERNEL_DIED = re.compile(
 
 class Blame(StrEnum):
     HARDWARE = "hardware"
+    WRONG_VALUES = "wrong-values"
+    """The hardware computed or stored a value wrongly."""
     SET_UP = "set-up"
     """The test could not run, for a reason that says nothing of the hardware."""
     COUNTED_SLOWDOWN = "counted-slowdown"
     """The driver's count of thermal slowdown rose. DCGM fails a GPU for any rise, even one of 0.0 s."""
     UNEXPLAINED = "unexplained"
     """DCGM gave no reason, or one that may be the hardware's or not."""
+
+
+OF_THE_HARDWARE = (Blame.HARDWARE, Blame.WRONG_VALUES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +75,7 @@ class Diagnostic:
         return Result(test, gpu, "pass") in self.results or Result(test, gpu, "fail") in self.results
 
     def summary(self) -> dict[str, object]:
-        faulty = {error.gpu for error in self.errors if error.blame is Blame.HARDWARE}
+        faulty = {error.gpu for error in self.errors if error.blame in OF_THE_HARDWARE}
         return {
             "gpus": len({result.gpu for result in self.results} - {None}),
             "gpus_with_hardware_faults": len(faulty - {None}),
@@ -128,6 +135,8 @@ def _errors(name: str, test: dict[str, object]) -> Iterator[Error]:
 
 def _blame(warning: dict[str, object], all_missed_power: bool) -> Blame:
     error_id, said = warning.get("error_id"), str(warning.get("warning"))
+    if error_id in _WRONG_VALUE_IDS:
+        return Blame.WRONG_VALUES
     # Every failed CUDA call has the same id, whether it met a busy GPU or an uncorrectable ECC error.
     if (known := explain(said)) and known.proves_fault:
         return Blame.HARDWARE

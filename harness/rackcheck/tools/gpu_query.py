@@ -89,6 +89,11 @@ def parse_settings(gpu: Element) -> GpuSettings:
     )
 
 
+LINES_OF_STATE = (
+    "<gpu id|correctable|remap|repair|lost|threshold_exceeded|recovery_action|replay_counter|current_link_width"
+    "|current_power_limit|<(state|status|summary|bandwidth|route_.*|access_timeout_recovery|incorrect_configuration)>"
+)
+"""As an extended regular expression: the lines that change only when something is wrong."""
 MAX_DEPTH = 32
 _LOST = "GPU is lost"
 _UNKNOWN = ("", "N/A", _LOST)
@@ -236,7 +241,9 @@ def _uncorrectable(gpu: Element, period: str) -> int | None:
         (item.text or "").strip() for item in gpu.findall(f"ecc_errors/{period}/*") if "uncorrectable" in item.tag
     ]
     counts = [_count(value) for value in values if value not in _UNKNOWN]
-    return None if not counts or None in counts else sum(filter(None, counts))
+    total = sum(filter(None, counts))
+    # A count that cannot be read hides no error in another.
+    return None if not total and (not counts or None in counts) else total
 
 
 def _text(element: Element, path: str) -> str:

@@ -64,6 +64,8 @@ class Host:
     """Those with CPUs. Each GPU's memory is a further node, which comes and goes with the driver."""
     memory_gib: float | None = None
     """Of the nodes with CPUs. /proc/meminfo would count the GPUs' memory too."""
+    nodes_gib: tuple[float, ...] = ()
+    """The same, node by node."""
     kernel: str = ""
     os: str = ""
     devices: dict[str, PcieDevice] = field(default_factory=dict)
@@ -87,6 +89,7 @@ def parse(text: str) -> Host:
         cpus=_count_of(files.get("devices/system/cpu/online", "")),
         numa_nodes=len(nodes) or None,
         memory_gib=round(sum(int(size[1]) for size in sizes_kib if size) / 2**20, 1) if any(sizes_kib) else None,
+        nodes_gib=tuple(round(int(size[1]) / 2**20, 1) for size in sizes_kib if size),
         kernel=files.get("kernel", ""),
         os=files.get("os", "").strip("\"'"),
         devices={pci: _device(own) for pci, own in by_device.items()},

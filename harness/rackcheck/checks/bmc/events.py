@@ -8,6 +8,7 @@ from rackcheck.checks.bmc.power import new_faults
 from rackcheck.checks.bmc.readings import STATE, TRAYS, read_bmcs, role_of, stored_state, unanswered, visit_label
 from rackcheck.checks.common import leak_sensors
 from rackcheck.checks.common.after_load import needs_after
+from rackcheck.checks.inventory.kernel_events import weighed
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import Untested
 from rackcheck.model.bmc import Role
@@ -18,7 +19,6 @@ from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import passed
 from rackcheck.sdk.readings import Readings
 from rackcheck.tools.redfish import Bmc, Event
-from rackcheck.tools.xid import Severity
 
 _PROFILES = {Phase.COMPUTE: EVERY, Phase.SCALE_UP: EVERY, Phase.SCALE_OUT: WITH_SLURM, Phase.SOAK: ACCEPTANCE}
 _LOGS = r"(?:Systems|Managers)(?:/[^/]+(?:/LogServices.*)?)?"
@@ -27,7 +27,7 @@ _SHOWN = 3
 
 def _notable(events: Sequence[Event]) -> list[Event]:
     """The warnings and worse, each once: the SEL repeats much of the event log."""
-    return list({event.message: event for event in events if event.severity in SEVERITIES}.values())
+    return list({(event.severity, event.message): event for event in events if event.severity in SEVERITIES}.values())
 
 
 def _quoted(events: Sequence[Event]) -> str:
@@ -69,7 +69,7 @@ def _before(run: Context, domain: Domain, phase: Phase) -> dict[str, dict[str, t
 def _weighed(event: Event) -> tuple[Status, str | None]:
     """The status and the cause of a new entry. A BMC calls every Xid critical, so the Xid's own number decides."""
     if xid := event.xid:
-        return (Status.FAIL, "xid") if xid.severity is Severity.FATAL else (Status.WARN, "xid-minor")
+        return weighed(xid.severity)
     if event.is_of_a_power_cycle:
         return Status.WARN, None
     return SEVERITIES[event.severity], None

@@ -54,8 +54,7 @@ def judge_shelf(run: Context, shelf: str, bmc: Bmc) -> Iterator[Finding]:
         return
     failed = unanswered(shelf, bmc, ".*")
     yield from failed
-    for name, health in bmc.parts.items():
-        yield from (replace(fault, cause="bmc-health") for fault in judge_part(f"{shelf}/{name}", health))
+    yield from _unhealthy(shelf, bmc)
     yield from (replace(fault, cause=fault.cause or "bmc-sensor") for fault in sensor_faults(shelf, bmc))
     for supply in bmc.supplies:
         yield from _judge_supply(shelf, supply)
@@ -97,7 +96,7 @@ _LASTING = ("leak-detector", "power-supply", "wrong-bmc", "bmc-health")
 
 
 def new_faults(run: Context, domain: Domain, host: str, bmc: Bmc) -> Iterator[Finding]:
-    """Faults of leak detectors and power supplies that no earlier check has reported.
+    """Faults of leak detectors, power supplies and other parts that no earlier check has reported.
 
     A supply that was dead from the start is not the load's doing, and replacing it must not cost that load again.
     """
@@ -108,8 +107,18 @@ def new_faults(run: Context, domain: Domain, host: str, bmc: Bmc) -> Iterator[Fi
             for each in run.found(domain)
         )
 
-    judge = judge_shelf if role_of(run.plan, host) is Role.SHELF else judge_detectors
-    return (fault for fault in judge(run, host, bmc) if not is_known(fault))
+    if role_of(run.plan, host) is Role.SHELF:
+        faults = list(judge_shelf(run, host, bmc))
+    else:
+        faults = [*judge_detectors(run, host, bmc), *_unhealthy(host, bmc)]
+    return (fault for fault in faults if not is_known(fault))
+
+
+def _unhealthy(host: str, bmc: Bmc) -> Iterator[Finding]:
+    """Of the parts that a reading happens to hold. A tray that is wet or switched off says so in its health too."""
+    if bmc.power_state != "Off" and not any(detector.is_wet for detector in bmc.detectors):
+        for name, health in bmc.parts.items():
+            yield from (replace(fault, cause="bmc-health") for fault in judge_part(f"{host}/{name}", health))
 
 
 def watch(run: Context, domain: Domain, label: str, delay_s: float = 0) -> Iterator[Finding | Artifact]:

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from rackcheck.checks.common import counters
+from rackcheck.checks.common import again, counters
 from rackcheck.checks.common.programs import IDENTITY, KERNEL_LOG
 from rackcheck.checks.inventory.kernel_events import judge_logs, logged_between, read_logs
 from rackcheck.model.finding import Finding, Phase, Place, Status, is_within
@@ -151,7 +151,13 @@ def _over(run: Context, domain: Domain, labels: Iterable[tuple[str, str]], judge
 
 def growth_between(each: counters.Counters, run: Context, domain: Domain, before: str, after: str) -> CheckOutput:
     snapshots = each.snapshot(run, domain, before), each.snapshot(run, domain, after)
-    yield from counters.growth(run, each, *snapshots)
+    grown = list(counters.growth(run, each, *snapshots))
+    grown += counters.correctable_rates(run, *snapshots, counters.hours_between(run, domain, each.probe, before, after))
+    yield from grown
+    reported = {(finding.where, finding.cause, finding.status) for finding in grown}
+    for finding in again.on_stored_readings(run, domain, again.due(run, each.also_judged_by), after):
+        if (finding.where, finding.cause, finding.status) not in reported:
+            yield finding
     if each is not counters.MEMORY:
         yield from (counters.kept(run, domain, each, snapshots[1]))
 
@@ -225,7 +231,7 @@ def _growth_check(phase: Phase) -> Check:
         profiles=_PROFILES.get(phase, WITH_SLURM),
         stage=CheckStage.WATCH,
         first_readings=first_readings,
-        about=f"No {names} error counter grew during the {phase} load.",
+        about=f"No {names} error counter grew during the {phase} load, and what is read with them still passes.",
     )(judge)
 
 

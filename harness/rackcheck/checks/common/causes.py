@@ -28,6 +28,7 @@ CAUSES = {
         RepairKind.RESEAT,
         on_tray={"old-counters"},
         runbook="unreachable",
+        casts_doubt=True,
         rank=490,
     ),
     "wrong-values": Cause(
@@ -45,6 +46,7 @@ CAUSES = {
         on_tray={"not-measured"},
         in_domain=NO_RESULT,
         confidence=Confidence.LIKELY,
+        casts_doubt=True,
         rank=510,
     ),
     "regression": Cause(
@@ -74,6 +76,7 @@ CAUSES = {
         "Read its last words in the evidence.",
         confidence=Confidence.NARROWED,
         runbook="not-measured",
+        casts_doubt=True,
         rank=1110,
     ),
     "not-placed": Cause(

@@ -16,6 +16,10 @@ from rackcheck.sdk.limits import at_most, passed
 from rackcheck.sdk.readings import Probe, read
 from rackcheck.tools.nvlink import LinkErrors
 
+_ECC_RATE, _PCIE_RATE = "soak.correctable-errors", "soak.pcie-errors"
+_CORRECTABLE = {_ECC_RATE: ("correctable ECC errors", "memory-wear"), _PCIE_RATE: ("PCIe replays", "pcie-link")}
+"""What each limit on a rate counts, and its cause."""
+
 
 @dataclass
 class Snapshot:
@@ -24,6 +28,8 @@ class Snapshot:
     gaps: list[Finding] = field(default_factory=list)
     rates: list[Finding] = field(default_factory=list)
     """Bit error rates that are over their limit."""
+    correctable: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The counts that may grow slowly, by place and by the name of the limit on their rate."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Counters:
     cause: str
     probe: Probe[Any]
     read: Callable[[Context, Domain, str], Snapshot]
+    also_judged_by: tuple[str, ...] = ()
+    """The checks that need no other reading. They judge each later one as they did the first."""
 
     def snapshot(self, run: Context, domain: Domain, label: str) -> Snapshot:
         return run.remember(
@@ -116,18 +124,24 @@ def _memory(run: Context, domain: Domain, label: str) -> Snapshot:
         gpu = after.gpus.get(where)
         if gpu is None or gpu.lost:
             snapshot.gaps.append(Finding(Status.FAIL, where, "the GPU is gone after the load", cause="gpu-missing"))
-        elif gpu.uncorrectable_since_boot is None:
+            continue
+        if gpu.uncorrectable_since_boot is None:
             snapshot.gaps.append(Finding(Status.ERROR, where, "the ECC counts cannot be read", cause="not-measured"))
-        else:
-            counts = {"uncorrectable ECC errors": gpu.uncorrectable_since_boot, "remapped rows": gpu.rows_remapped}
-            counts |= dict.fromkeys(gpu.needs_repair, 1)
-            snapshot.counts[host_of(where)] |= {(where, name): count for name, count in counts.items() if count}
+        counts = {"uncorrectable ECC errors": gpu.uncorrectable_since_boot, "remapped rows": gpu.rows_remapped}
+        counts |= dict.fromkeys(gpu.needs_repair, 1)
+        snapshot.counts[host_of(where)] |= {(where, name): count for name, count in counts.items() if count}
+        correctable = {_ECC_RATE: gpu.settings.correctable_errors, _PCIE_RATE: gpu.settings.pcie_replays}
+        snapshot.correctable |= {(where, name): int(count) for name, count in correctable.items() if count is not None}
     return snapshot
 
 
+_OF_THE_GPUS = tuple(
+    f"inventory.{name}"
+    for name in ("gpus", "fabric", "memory-errors", "memory-wear", "power-limit", "gpu-modes", "gpu-clocks", "gpu-pcie")
+)
 NVLINK = Counters("nvlink", "nvlink.errors", "nvlink-errors", LINK_ERRORS, _nvlink)
-NIC = Counters("nic", "links.errors", "nic-ber", NICS, _nic)
-MEMORY = Counters("memory", "inventory.ecc", "ecc", GPU_QUERY, _memory)
+NIC = Counters("nic", "links.errors", "nic-ber", NICS, _nic, ("links.state", "links.physical"))
+MEMORY = Counters("memory", "inventory.ecc", "ecc", GPU_QUERY, _memory, _OF_THE_GPUS)
 
 
 def _judge(run: Context, counters: Counters, counts: dict[tuple[str, str], int], when: str) -> Iterator[Finding]:
@@ -141,7 +155,7 @@ def _judge(run: Context, counters: Counters, counts: dict[tuple[str, str], int],
             yield replace(finding, message=message, cause=counters.cause, metric=", ".join(named))
 
 
-def _gained(before: dict[tuple[str, str], int], after: dict[tuple[str, str], int]) -> dict[tuple[str, str], int]:
+def gained(before: dict[tuple[str, str], int], after: dict[tuple[str, str], int]) -> dict[tuple[str, str], int]:
     """How much a counter grew. One that fell was reset in between, so all that it now holds is new."""
     gains = {key: count - before.get(key, 0) if count >= before.get(key, 0) else count for key, count in after.items()}
     return {key: gain for key, gain in gains.items() if gain}
@@ -168,7 +182,7 @@ def before_load(run: Context, domain: Domain, counters: Counters) -> CheckOutput
         # A boot resets the counters, and training the links again can leave a few counts.
         if last and tray in now and last.boot == now[tray].boot:
             before = {key: last.counts.get(" ".join(key), 0) for key in counts}
-            findings = list(_judge(run, counters, _gained(before, counts), "gained since the last run"))
+            findings = list(_judge(run, counters, gained(before, counts), "gained since the last run"))
         else:
             findings = list(
                 _judge(run, counters, counts, "counted" if run.plan.scope.imported else "from before the run")
@@ -185,11 +199,26 @@ def growth(run: Context, counters: Counters, before: Snapshot, after: Snapshot) 
     for tray, counts in after.counts.items():
         if tray not in before.counts:
             continue
-        findings = list(_judge(run, counters, _gained(before.counts[tray], counts), "gained under load"))
+        findings = list(_judge(run, counters, gained(before.counts[tray], counts), "gained under load"))
         if any(counts.get(key, 0) < count for key, count in before.counts[tray].items()):
             message = f"its {counters.name} error counters fell, so they were reset and may have hidden errors"
             findings.append(Finding(Status.WARN, tray, message, cause="old-counters"))
         yield from findings or _passed_unless_unread(tray, after)
+
+
+def hours_between(run: Context, domain: Domain, probe: Probe[Any], *labels: str) -> float:
+    """The time between two readings. It is at least an hour, so that a few errors in a minute are no high rate."""
+    before, after = (run.evidence.attempts(f"{domain.name}/{probe.name}{label}") for label in labels)
+    seconds = (after[0].ended - before[0].ended).total_seconds() if before and after else 0
+    return max(seconds / 3600, 1)
+
+
+def correctable_rates(run: Context, before: Snapshot, after: Snapshot, hours: float) -> Iterator[Finding]:
+    for (where, name), count in gained(before.correctable, after.correctable).items():
+        counted, cause = _CORRECTABLE[name]
+        finding = at_most(count / hours, run.plan.limit(name), where, f"the rate of its {count:,} new {counted}")
+        if finding.message and (where, name) in before.correctable:
+            yield replace(finding, cause=cause, metric=counted)
 
 
 def _passed_unless_unread(tray: str, snapshot: Snapshot) -> list[Finding]:

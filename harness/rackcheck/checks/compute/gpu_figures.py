@@ -21,7 +21,6 @@ from rackcheck.sdk.limits import at_least, at_most, commonest
 
 CONFIRMATIONS = ("confirm-1", "confirm-2")
 """The labels of the fresh launches. Each loads the whole rack, since a GPU's rate depends on the heat around it."""
-RACK_LIMIT = "compute.rack-peers"
 _WORTH_LISTING = 1.6
 """A limit that is widened by more than this no longer catches the slow GPU that it is set for."""
 _AMONG_GPUS = Rule(noise=Noise.PARTS, witnesses=EVERY_PEER)
@@ -53,11 +52,15 @@ class GpuRate:
     launch: Callable[[Context, Domain, str], Launched]
     """It is given the launch's label."""
     follows_power: bool = False
+    racks_limit: str = ""
+    """For a rate that the coolant's temperature moves. Otherwise a whole rack is held to what one GPU is."""
 
     @property
     def of_the_rack(self) -> Figure:
         """The rack's median GPU, which is compared with other racks'."""
-        return Figure(self.name, self._measure_rack_again, _AMONG_RACKS, RACK_LIMIT, len(CONFIRMATIONS))
+        return Figure(
+            self.name, self._measure_rack_again, _AMONG_RACKS, self.racks_limit or self.peers_limit, len(CONFIRMATIONS)
+        )
 
     def _measure_rack_again(self, run: Context, figure: Measurement, count: int) -> Fresh:
         domain = run.plan.domain_of[figure.where]

@@ -5,7 +5,7 @@ from functools import partial
 
 from rackcheck.checks.common.programs import NVBANDWIDTH, loadable_trays
 from rackcheck.checks.compute import gpu_figures, probe
-from rackcheck.checks.compute.gpu_figures import RACK_LIMIT, GpuRate, Launched
+from rackcheck.checks.compute.gpu_figures import GpuRate, Launched
 from rackcheck.checks.inventory.versions import driver_of
 from rackcheck.checks.peers.racks import compare_racks, figures_named
 from rackcheck.checks.scale_up import nvbandwidth as copies
@@ -109,14 +109,16 @@ def _launch_probe(key: str, run: Context, domain: Domain, label: str) -> Launche
     return Launched(values, results.software, results.gaps, method)
 
 
-def _figure(key: str, what: str, peers_limit: str) -> GpuRate:
-    return GpuRate(f"compute.gemm-{key}", what, "TFLOP/s", peers_limit, partial(_launch_probe, key), follows_power=True)
+def _figure(key: str, what: str, peers_limit: str, racks_limit: str = "") -> GpuRate:
+    launch = partial(_launch_probe, key)
+    return GpuRate(f"compute.gemm-{key}", what, "TFLOP/s", peers_limit, launch, True, racks_limit)
 
 
 # Sustained, each chip settles at the clock that its power allows, so healthy GPUs differ more than in a burst.
+_RACK_LIMIT = "compute.rack-peers"
 BURST = _figure("burst", "its BF16 rate in a burst", "compute.gpu-peers")
-BF16 = _figure("bf16", "its sustained BF16 rate", "compute.sustained-peers")
-FP8 = _figure("fp8", "its sustained FP8 rate", "compute.sustained-peers")
+BF16 = _figure("bf16", "its sustained BF16 rate", "compute.sustained-peers", _RACK_LIMIT)
+FP8 = _figure("fp8", "its sustained FP8 rate", "compute.sustained-peers", _RACK_LIMIT)
 
 
 def _check(figure: GpuRate, about: str) -> Check:
@@ -161,7 +163,7 @@ CHECKS = (
     passes="median figures are level with other racks' and with the rack's past",
     needs=Needs.TRAYS,
     optional=True,
-    limits={RACK_LIMIT: None},
+    limits={_RACK_LIMIT: None},
     stage=CheckStage.COMPARE,
     compares=True,
 )

@@ -160,6 +160,14 @@ CAUSES = {
         runbook="wrong-domain",
         rank=1060,
     ),
+    "corrupting-part": Cause(
+        "GPU has corrupted data before",
+        "Take it out of service and replace it. Another slot or a clean test does not clear it.",
+        RepairKind.TRAY,
+        on_tray={"failed-elsewhere"},
+        runbook="wrong-values",
+        rank=505,
+    ),
     "failed-elsewhere": Cause(
         "Part that failed in another slot",
         "Ask for its repair record; if it has none, take it out.",

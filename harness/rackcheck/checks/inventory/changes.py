@@ -1,7 +1,7 @@
 """Compares the parts with earlier runs: what has been swapped, and what has failed in another slot."""
 
 from rackcheck.ledger import parts
-from rackcheck.ledger.failure_history import moved_parts
+from rackcheck.ledger.failure_history import corrupting_gpus, moved_parts
 from rackcheck.model.artifacts import Asset, Counts
 from rackcheck.model.criteria import RepairKind
 from rackcheck.model.earlier import Change, Source
@@ -34,13 +34,24 @@ def _is_ruled_out(run: Context, retest: RetestScope, change: Change) -> bool:
 
 @site_check("inventory.changes", "not-measured", optional=True, stage=CheckStage.AFTER_READINGS, never_skipped=True)
 def changes(run: Context) -> CheckOutput:
-    """A changed serial or firmware voids what a retest would carry. A part that failed in another slot warns."""
+    """A changed serial or firmware voids what a retest would carry. A part's failures follow it to any slot."""
     assets = [item for item in run.artifacts if isinstance(item, Asset)]
-    for asset, failure in moved_parts(run.plan.earlier.failures, assets):
+    failures = run.plan.earlier.failures
+    corrupting = {gpu.where: (gpu, failure) for gpu, failure in corrupting_gpus(failures, assets)}
+    moved = {asset.where: (asset, failure) for asset, failure in moved_parts(failures, assets)}
+    for where, (asset, failure) in (moved | corrupting).items():
         message = (
             f"serial {asset.identity} failed in {failure.item.part} in run {failure.runs[-1]}: {failure.item.cause}"
         )
-        yield Finding(Status.WARN, asset.where, message, cause="failed-elsewhere")
+        if where in corrupting:
+            yield Finding(Status.FAIL, where, message, cause="corrupting-part", metric=asset.identity)
+        else:
+            yield Finding(Status.WARN, where, message, cause="failed-elsewhere")
+    if any(failure.is_corruption for failure in failures):
+        for domain in run.plan.domains:
+            own = [asset.where for asset in assets if host_of(asset.where) in domain.trays]
+            if own and corrupting.keys().isdisjoint(own):
+                yield Finding(Status.PASS, domain.name, "no GPU that has corrupted data has been moved here")
     if run.retest is None:
         return
     gone = {host_of(f.part or f.where) for domain in run.plan.domains for f in run.found(domain) if is_missing(f)}

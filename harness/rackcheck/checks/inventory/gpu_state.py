@@ -170,9 +170,9 @@ def _memory_of(gpu: Gpu, tray: str, limit: Limit) -> Finding:
         return Finding(Status.FAIL, tray, message, metric=gpu.recovery_action)
     if gpu.ecc_enabled is False:
         return Finding(Status.FAIL, tray, "ECC is off", cause="ecc-off")
-    if gpu.uncorrectable_since_boot is None or gpu.rows_remapped is None:
+    finding = at_most(gpu.uncorrectable_since_boot or 0, limit, tray, "the uncorrectable count since boot")
+    if finding.status is Status.PASS and None in (gpu.uncorrectable_since_boot, gpu.rows_remapped):
         return Finding(Status.ERROR, tray, "the ECC or row remap counts cannot be read", cause="not-measured")
-    finding = at_most(gpu.uncorrectable_since_boot, limit, tray, "the uncorrectable count since boot")
     if finding.status is Status.PASS and (gpu.uncorrectable_ever or gpu.rows_remapped):
         past = f"{gpu.uncorrectable_ever or 0} uncorrectable errors and {gpu.rows_remapped} rows remapped for them"
         return replace(finding, status=Status.WARN, message=f"before this boot: {past}")

@@ -30,6 +30,8 @@ UNLIKE_HOST = Cause(
     RepairKind.TRAY,
     code="host-resources",
 )
+_LEAST_OF_ITS_TWIN = 0.8
+"""Firmware and a crash kernel take a few percent of one node's memory."""
 CLOCK_OFF = Cause("Clock is off", "Give chronyd a time source that it can reach.", code="clock")
 
 
@@ -55,6 +57,11 @@ def resources(run: Context, domain: Domain) -> CheckOutput:
                 yield Finding(status, tray, message, value, common, unit, metric=name)
             else:
                 yield at_least(value, run.plan.limit(floor), tray, what) if floor else passed(tray)
+    for tray, own in trays.values.items():
+        # A tray's CPUs are alike, so this needs no healthy tray beside it.
+        if own.nodes_gib and (least := min(own.nodes_gib)) < _LEAST_OF_ITS_TWIN * (most := max(own.nodes_gib)):
+            message = f"one of its CPUs has {least:g} GiB of memory, and another {most:g} GiB"
+            yield Finding(Status.FAIL, tray, message, least, most, "GiB", metric="nodes_gib")
 
 
 @domain_check(
@@ -93,7 +100,7 @@ def clock(measuring: Measuring, tray: str) -> Finding:
     return replace(finding, metric="offset")
 
 
-_SMART_LOGS = Probe("drives", lambda plan: nvme.argv(plan.site), nvme.parse, on_host=True)
+SMART_LOGS = Probe("drives", lambda plan: nvme.argv(plan.site), nvme.parse, on_host=True)
 _NOT_FOUND = 127
 _DRIVE_HEALTH = "inventory.drive-health"
 _ERROR_LIMITS = {"correctable": "inventory.pcie-errors", "nonfatal": "inventory.pcie-nonfatal"}
@@ -106,7 +113,7 @@ BAD_DRIVE = Cause(
 )
 
 
-def _devices(run: Context, tray: str, own: Host) -> Iterator[tuple[str, str, str, PcieDevice]]:
+def devices_on(run: Context, tray: str, own: Host) -> Iterator[tuple[str, str, str, PcieDevice]]:
     """The place, description and PCI address of each rail NIC and drive. A NIC's planes share one link."""
     named = {nic.pci: (f"{tray}/nic{number}", f"the NIC at {nic.pci}") for number, nic in enumerate(run.plan.nics.nics)}
     named |= {drive.pci: (tray, f"the drive at {drive.pci}") for drive in own.drives.values()}
@@ -118,7 +125,7 @@ def pcie(run: Context, domain: Domain) -> CheckOutput:
     """Each rail NIC's and drive's PCIe link is as fast as in the other trays, and has few errors."""
     trays = read(run, HOST, domain)
     yield from trays.gaps
-    devices = [each for tray, own in trays.values.items() for each in _devices(run, tray, own)]
+    devices = [each for tray, own in trays.values.items() for each in devices_on(run, tray, own)]
     links: dict[str, list[PcieLink]] = defaultdict(list)
     for _, _, pci, device in devices:
         links[pci] += [device.link] if device.link else []
@@ -180,7 +187,7 @@ def _name(name: str, drive: Drive) -> str:
 
 
 def _unreadable_drives(run: Context, domain: Domain) -> list[Lack]:
-    logs, unread = read(run, _SMART_LOGS, domain).values, defaultdict(list)
+    logs, unread = read(run, SMART_LOGS, domain).values, defaultdict(list)
     for tray, output in logs.items():
         for lack in dict.fromkeys(filter(None, map(_lack, output.sections.values()))):
             unread[lack].append(tray)
@@ -213,7 +220,7 @@ def _lack(log: Section[nvme.Health | None]) -> tuple[str, str] | None:
 )
 def drive_health(run: Context, domain: Domain) -> CheckOutput:
     """No NVMe drive has a critical warning, media errors or much wear. It needs nvme-cli and root."""
-    logs, trays = read(run, _SMART_LOGS, domain), read(run, HOST, domain)
+    logs, trays = read(run, SMART_LOGS, domain), read(run, HOST, domain)
     yield from (*logs.gaps, *trays.gaps)
     for tray in (tray for tray in logs.values if tray in trays.values):
         for name, drive in trays.values[tray].drives.items():

@@ -53,6 +53,11 @@ def read_logs(run: Context, domain: Domain, label: str = "") -> Logs:
     return logs
 
 
+def weighed(severity: Severity, fatal: Status = Status.FAIL) -> tuple[Status, str]:
+    """The status and the cause of an Xid."""
+    return (fatal, "xid") if severity is Severity.FATAL else (Status.WARN, "xid-minor")
+
+
 def judge_xids(
     run: Context, domain: Domain, events: dict[str, list[Xid]], fatal: Status, when: str
 ) -> Iterator[Finding]:
@@ -73,14 +78,8 @@ def judge_xids(
             echo = has_origin and same[0].may_echo
             times = f" ({len(same)} times)" if len(same) > 1 else ""
             message = f"Xid {number} on {same[0].bus} {when}{times}: {same[0].detail[:120]}"
-            cause = "xid-echo" if echo else "xid" if severity is Severity.FATAL else "xid-minor"
-            yield Finding(
-                fatal if severity is Severity.FATAL else Status.WARN,
-                where,
-                message,
-                cause=cause,
-                metric=f"Xid {number}",
-            )
+            status, cause = weighed(severity, fatal)
+            yield Finding(status, where, message, cause="xid-echo" if echo else cause, metric=f"Xid {number}")
         if not grouped:
             yield passed(tray)
 

@@ -50,7 +50,7 @@ def _from_topology(run: Context) -> Cabling:
     nics = {tray: each for domain in run.plan.domains for tray, each in read(run, NICS, domain).values.items()}
     active = [(tray, port) for tray, own in nics.items() for _, _, port in rails(run, own) if port and port.up]
     usable = [(tray, port.management_device) for tray, port in active if port.management_device is not None]
-    earlier = run.evidence.attempts(TOPOLOGY_STEP)
+    earlier = run.evidence.attempts(run.reading_id(TOPOLOGY_STEP))
     if active and not usable and not earlier:
         fix = ibnetdiscover.add_device_command(active[0][1].device)
         reason = "no tray has a subnet management device for ibnetdiscover"

@@ -14,7 +14,7 @@ from rackcheck.model.artifacts import Asset, Untested
 from rackcheck.model.finding import Finding, Phase, Status
 from rackcheck.model.plan import Domain
 from rackcheck.networks import network_of
-from rackcheck.sdk.check import WITH_SLURM, Cause, Check, CheckOutput, CheckStage, Needs, domain_check
+from rackcheck.sdk.check import ACCEPTANCE, WITH_SLURM, Cause, Check, CheckOutput, CheckStage, Needs, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_most, passed
 from rackcheck.sdk.readings import read
@@ -128,7 +128,7 @@ def _retries_check(phase: Phase) -> Check:
         RETRIES,
         passes="retry counters of the NICs grew slowly or not at all",
         needs=Needs.DOMAIN,
-        profiles=WITH_SLURM,
+        profiles=ACCEPTANCE if phase is Phase.SOAK else WITH_SLURM,
         optional=True,
         stage=CheckStage.WATCH,
         first_readings=lambda run, domain: network_of(run.plan).retry_limits and read(run, NICS, domain),
@@ -138,4 +138,4 @@ def _retries_check(phase: Phase) -> Check:
     )(judge)
 
 
-CHECKS = tuple(map(_retries_check, (Phase.LINKS, Phase.SCALE_OUT)))
+CHECKS = tuple(map(_retries_check, (Phase.LINKS, Phase.SCALE_OUT, Phase.SOAK)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import timedelta
 
 from rackcheck.checks.common.programs import IDENTITY
@@ -31,10 +32,10 @@ _STEPS_BEFORE_SOAK, _STEPS_AN_HOUR = 200, 8
 """For one rack, if its readings are steps too. They leave room for follow-up tests."""
 
 
-def _ask(run: Context, query: Query[T]) -> Readings[T]:
+def _ask(run: Context, query: Query[T], scope: str = "slurm") -> Readings[T]:
     """A query of the scheduler. Each visit asks again."""
     command = Command(query.argv, run.plan.criteria.method.reading_seconds)
-    record = run.need(f"slurm/{query.name}-{run.evidence.visit.number}", StepKind.LOGIN, (JOB,), command)
+    record = run.need(f"{scope}/{query.name}-{run.evidence.visit.number}", StepKind.LOGIN, (JOB,), command)
     readings: Readings[T] = Readings()
     if record:
         parsed, cause = run.evidence.parsed(record, query.parse)[JOB], scheduler_of(run.plan.site).code
@@ -102,6 +103,17 @@ def nodes(run: Context) -> CheckOutput:
                 cause = "unreachable" if listed.state is TrayState.DEAD else f"{scheduler.code}-node"
                 message = f"{state} ({listed.reason})" if listed.reason else state
                 yield Finding(Status.ERROR, tray, message, cause=cause, racks=racks)
+
+
+def drained_meanwhile(run: Context, domain: Domain) -> Iterator[Finding]:
+    """The trays that the site's own health checks, or its staff, have taken out of service while the run held them."""
+    scheduler = scheduler_of(run.plan.site)
+    listing = _ask(run, scheduler.list_trays(run.trays_of(domain), for_run=True), domain.name)
+    yield from (replace(gap, where=domain.name) for gap in listing.gaps)
+    for tray, listed in listing.values.get(JOB, Listing()).trays.items():
+        if listed.state is TrayState.DRAINED:
+            message = f"after the load, it is {listed.words} in {scheduler.name} ({listed.reason or 'with no reason'})"
+            yield Finding(Status.ERROR, tray, message, cause=f"{scheduler.code}-node")
 
 
 def _wanted_seconds(run: Context) -> float:

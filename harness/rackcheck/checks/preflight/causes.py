@@ -53,6 +53,7 @@ CAUSES = {
         on_tray=ANY,
         in_domain=OFF_FABRIC,
         confidence=Confidence.NARROWED,
+        casts_doubt=True,
         rank=190,
     ),
     "leaks-unwatched": Cause(

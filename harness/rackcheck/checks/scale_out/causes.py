@@ -12,6 +12,7 @@ CAUSES = {
         RepairKind.CABLE,
         in_domain={"crash"},
         confidence=Confidence.NARROWED,
+        casts_doubt=True,
         rank=680,
     ),
     "socket-fallback": Cause(

@@ -7,7 +7,7 @@ from statistics import median
 
 from rackcheck.checks.common.after_load import SOAK_START
 from rackcheck.checks.inventory.gpu_state import gpus_of
-from rackcheck.model.finding import Finding, Phase, Status
+from rackcheck.model.finding import WRONG_VALUES, Finding, Phase, Status
 from rackcheck.model.plan import Domain
 from rackcheck.model.step import Command, ExitReason, Record, StepKind
 from rackcheck.sdk.context import Context
@@ -29,6 +29,7 @@ _A_TEST_FAILED = 226
 """The exit code of `dcgmi diag` when a test failed, and DCGM does not ask for a GPU to be isolated."""
 _JUDGED = {
     dcgm.Blame.HARDWARE: (Status.FAIL, "burn", "failed"),
+    dcgm.Blame.WRONG_VALUES: (Status.FAIL, WRONG_VALUES, "found wrong values in"),
     dcgm.Blame.UNEXPLAINED: (Status.ERROR, "burn", "did not pass"),
     dcgm.Blame.SET_UP: (Status.ERROR, "burn-setup", "could not run"),
     dcgm.Blame.COUNTED_SLOWDOWN: (Status.WARN, "slowdown-counter", "counted a slowdown in"),
@@ -186,7 +187,7 @@ def diagnostic_faults(run: Context, tray: str, parsed: Parsed[burn.Burn], tests:
     A counted slowdown is no fault here. The samples show a real one, and `soak.thermal` judges the same count.
     """
     diagnostic, ending = parsed.value.diagnostic, parsed.exit.ending
-    counted = {dcgm.Blame.HARDWARE}
+    counted = set(dcgm.OF_THE_HARDWARE)
     # A diagnostic that was told to stop reports that as an error of its own.
     if ending is ExitReason.EXITED:
         counted |= {dcgm.Blame.SET_UP, dcgm.Blame.UNEXPLAINED}

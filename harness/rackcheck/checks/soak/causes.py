@@ -18,6 +18,7 @@ CAUSES = {
         "The burn failed",
         "Read the diagnostic's own message; replace the tray if it repeats.",
         RepairKind.TRAY,
+        casts_doubt=True,
         rank=540,
     ),
     "drift": Cause(

@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from statistics import fmean
 
 from rackcheck.checks.common import after_load, leak_sensors
 from rackcheck.checks.common.programs import ALL_REDUCE_PERF, BURN, IB_WRITE_BW
 from rackcheck.checks.inventory.gpu_state import gpus_of
 from rackcheck.checks.preflight.allocation import give_back, soak_apart
 from rackcheck.checks.scale_up.collectives import TESTS
-from rackcheck.checks.soak import burn, nics, watch
+from rackcheck.checks.soak import burn, nics, rates, watch
 from rackcheck.checks.soak.cycles import STALLS, THERMAL, Soak, soaked, throttled
-from rackcheck.comparison import statistics
 from rackcheck.ledger.failure_history import awaiting_repair
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import Asset, SoakTrace, Untested
@@ -94,7 +92,8 @@ def load(run: Context, domain: Domain) -> CheckOutput:
     faults = [each for each in soak.found_by(SOAK_LOAD) if each.status is not Status.SKIPPED or run.gate_reason]
     yield from faults
     yield from (Alert(each) for each in soak.alerts() if not soak.is_ended)
-    yield Watched(domain.name, tuple(soak.watched.readings), soak.hours)
+    yield Watched(domain.name, tuple(soak.watched.readings), soak.hours, tuple(soak.found_by(watch.INVENTORY)))
+    yield from rates.figures(run, domain, soak)
     hours, due = soak.seconds / 3600, run.soak_hours(domain)
     stalls = tuple(each.hours for each in soak.stalls)
     powered = round(soak.powered_s / 3600, 3) if soak.powered_s else None
@@ -243,25 +242,10 @@ def _is_real(run: Context, soak: Soak, seconds: dict[str, float]) -> bool:
     return too_long or seconds.keys() != {"sw_therm_slowdown"}
 
 
-@_soak_check("soak.drift", "drift", optional=True)
+@_soak_check("soak.drift", "drift", optional=True, figures=rates.FIGURES)
 def drift(run: Context, domain: Domain) -> CheckOutput:
-    """Each collective is as fast in the later thirds of the soak as in the first."""
-    limit = run.plan.limit("soak.drift")
-    method, variances = run.plan.criteria.method, []
-    for figure in run.figures(Phase.SCALE_UP):
-        if figure.name in TESTS and (variance := statistics.relative_variance(figure.samples)) is not None:
-            variances.append(variance)
-    noise = statistics.pooled_noise(variances, method.assumed_noise_percent)
+    """Each collective keeps its rate through the soak, has no slow cycle, and is level with other racks'."""
     for collective, values in soaked(run, domain).busbw.items():
         if len(values) > 1:
-            third = max(len(values) // 3, 1)
-            later = min(fmean(part) for part in (values[third:-third], values[-third:]) if part)
-            gap = statistics.percent_behind(later, fmean(values[:third]))
-            by_chance = statistics.gap_by_chance(method, noise, third, third)
-            widened = limit.model_copy(update={"fail": statistics.widened(limit.fail or 0, by_chance)})
-            finding = at_most(gap, widened, domain.name, f"the drop in {collective} over the soak")
-            yield replace(
-                finding,
-                message=finding.message or f"{collective} moved by {-gap:+.1f}% over the soak",
-                metric=collective,
-            )
+            yield rates.against_its_start(run, domain, collective, values)
+    yield from rates.against_peers(run, domain)

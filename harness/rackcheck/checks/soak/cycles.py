@@ -251,10 +251,12 @@ def _burn(run: Context, domain: Domain, soak: Soak) -> Soak:
         watched, faults = watch.under_power(run, domain, soak.watched, soak.cycles, seconds / 2)
         soak = replace(soak, watched=watched)
     # A burn that is no longer asked for is ended, if it is still running.
-    run.launch_no_more(next((f"{each.where} reports a coolant leak" for each in faults if each.cause == LEAK), None))
+    leak = next((f"{each.where} reports a coolant leak" for each in faults if each.cause == LEAK), None)
+    run.launch_no_more(leak)
     burned = burn.launch(run, domain, step_id, run.trays_of(domain), seconds)
     soak = _after_step(run, soak, step_id).with_faults(run, faults)
-    soak = soak.with_faults(run, burned.faults, SOAK_LOAD, ends=True)
+    own_faults = (each for each in burned.faults if not (leak and each.cause == "interrupted"))
+    soak = soak.with_faults(run, own_faults, SOAK_LOAD, ends=True)
     soak = soak.with_faults(run, burned.underpowered, burn.POWER, ends=True)
     loaded_s, hottest_c = soak.seconds + burned.loaded_s, _highest(soak.hottest_c, burned.hottest_c)
     slowdowns, is_ended, points = dict(soak.slowdowns), soak.is_ended, soak.points

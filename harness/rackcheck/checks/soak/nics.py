@@ -15,7 +15,7 @@ from rackcheck.sdk.limits import at_least
 CHECK = "soak.nics"
 _SECONDS = 60
 _SHORTEST_S = 5
-_BROKEN_FLOW = "broken flow"
+_OF_ONE_FLOW = _BROKEN_FLOW, _SLOW_FLOW = "broken flow", "slow flow"
 
 
 def is_due(run: Context, domain: Domain) -> bool:
@@ -46,17 +46,20 @@ def load(run: Context, domain: Domain, cycle: int) -> list[Finding]:
     named = [
         each
         for each in faults
-        if each.metric != _BROKEN_FLOW and not is_known_bad(run, domain, each)
+        if each.metric not in _OF_ONE_FLOW and not is_known_bad(run, domain, each)
         if each.where not in neighbours or not all(is_explained_by(nic, each) for nic in neighbours[each.where])
     ]
-    # A flow that broke has two ends. Unless one of them has no flow at all, the sender is named.
-    blamed = {each.where for each in named if each.status is Status.ERROR}
-    return named + [
-        each
-        for each in faults
-        if each.metric == _BROKEN_FLOW
-        if not any(end in blamed or is_explained_by(end, each) for end in (each.where, neighbours[each.where][1]))
-    ]
+    # A flow that broke, or was slow, has two ends. Unless one of them is bad both ways, the sender is named.
+    blamed = {each.where for each in named}
+    without_flows = {each.where for each in named if each.status is Status.ERROR}
+    for each in faults:
+        if each.metric in _OF_ONE_FLOW:
+            explained = without_flows if each.metric == _BROKEN_FLOW else blamed
+            if not any(
+                end in explained or is_explained_by(end, each) for end in (each.where, neighbours[each.where][1])
+            ):
+                named.append(each)
+    return named
 
 
 def unprovable(run: Context, domain: Domain) -> list[str]:
@@ -88,4 +91,9 @@ def _faults(run: Context, trays: tuple[str, ...], ring: Ring) -> tuple[Finding, 
         elif max(flows) < (limit.fail or 0):
             finding = at_least(max(flows), limit, nic, "its better flow, after the burn,", DataPath.SCALE_OUT)
             faults.append(replace(finding, weight=0))
+        elif nic in ring.sent and ring.sent[nic] < (limit.fail or 0):
+            finding = at_least(
+                ring.sent[nic], limit, nic, "its flow to the next tray, after the burn,", DataPath.SCALE_OUT
+            )
+            faults.append(replace(finding, weight=0, metric=_SLOW_FLOW))
     return (*faults, *(replace(ring.error_of(nic), metric=_BROKEN_FLOW) for nic in ring.complaints))

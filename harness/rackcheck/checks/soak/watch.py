@@ -9,7 +9,7 @@ from itertools import product
 
 from rackcheck.checks.bmc import power as bmcs
 from rackcheck.checks.bmc.readings import TRAYS, WATCH, read_bmcs, visit_label
-from rackcheck.checks.common import after_load, counters, leak_sensors, programs
+from rackcheck.checks.common import after_load, again, counters, leak_sensors, programs
 from rackcheck.model.artifacts import Measurement
 from rackcheck.model.finding import Finding, Phase, Status, host_of
 from rackcheck.model.plan import Domain, Plan
@@ -17,10 +17,11 @@ from rackcheck.schedulers import scheduler_of
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.facts import SoakReading
 from rackcheck.sdk.readings import Probe, Readings, read
-from rackcheck.tools import fingerprint, mlxlink, nvlink, nvos
+from rackcheck.tools import fingerprint, gpu_query, mlxlink, nvlink, nvos
 from rackcheck.tools.fingerprint import Lines
 
-HEALTH = "soak.health"
+HEALTH, INVENTORY = "soak.health", "soak.inventory"
+_LINKS, _LINK_STATE = "link-status", "nvlink.link-state"
 _SOURCE_OF = {"identity": after_load.KERNEL, "mlxlink": counters.NIC.name}
 """For a checksum that does not bear the name of the full reading which it sets off."""
 
@@ -29,13 +30,13 @@ def _probes(plan: Plan) -> list[Probe[fingerprint.Fingerprints]]:
     """The readings that give the checksums: one, or two where a step cannot see what the host sees."""
     readings = {
         counters.NVLINK.name: Lines(programs.LINK_ERRORS.argv(plan), "Link [0-9]+:", f"{nvlink.HARMLESS}|BER"),
-        counters.MEMORY.name: Lines(
-            programs.GPU_QUERY.argv(plan), "<gpu id|uncorrectable|remapped_row_[ufp]|repair|lost"
-        ),
-        counters.NIC.name: Lines(programs.NICS.argv(plan), "counters/|state:"),
+        counters.MEMORY.name: Lines(programs.GPU_QUERY.argv(plan), gpu_query.LINES_OF_STATE),
+        counters.NIC.name: Lines(programs.NICS.argv(plan), "counters/|state:|rate:"),
         after_load.KERNEL: Lines(programs.KERNEL_LOG.argv(plan), "."),
         "identity": Lines(programs.IDENTITY.argv(plan), "^boot"),
     }
+    if _watches_links(plan):
+        readings[_LINKS] = Lines(programs.LINK_STATUS.argv(plan), ".")
     if "links.physical" in plan.scope.checks:
         readings["mlxlink"] = Lines(programs.MLXLINK.argv(plan), "|".join(mlxlink.NEVER_RESENT))
     if not scheduler_of(plan.site).steps_see_host:
@@ -43,6 +44,10 @@ def _probes(plan: Plan) -> list[Probe[fingerprint.Fingerprints]]:
         if {"soak.xids", "links.physical"} & set(plan.scope.checks):
             return [_probe("fingerprint", readings), replace(_probe("host-fingerprint", on_host), on_host=True)]
     return [_probe("fingerprint", readings)]
+
+
+def _watches_links(plan: Plan) -> bool:
+    return {INVENTORY, _LINK_STATE} <= set(plan.scope.checks)
 
 
 def _probe(name: str, readings: dict[str, Lines]) -> Probe[fingerprint.Fingerprints]:
@@ -155,6 +160,12 @@ def _sources(run: Context) -> Iterator[tuple[str, str, after_load.Between]]:
     for each in after_load.counters_after(run, Phase.SOAK):
         yield each.name, "soak.error-growth", partial(after_load.growth_between, each)
     yield after_load.KERNEL, "soak.xids", after_load.logged_in
+    if _watches_links(run.plan):
+        yield _LINKS, INVENTORY, _link_state
+
+
+def _link_state(run: Context, domain: Domain, before: str, after: str) -> Iterator[Finding]:
+    return again.on_later_readings(run, domain, again.due(run, [_LINK_STATE]), after)
 
 
 def under_power(run: Context, domain: Domain, watch: Watch, cycle: int, delay_s: float) -> tuple[Watch, list[Finding]]:

@@ -55,7 +55,9 @@ class Walk:
     def read(self, role: Role, subjects: Iterable[Subject]) -> dict[str, Body]:
         if role is Role.SHELF:
             self._supplies()
-            parts = {Subject.EVENTS: self._events, Subject.INVENTORY: self._sensors}
+            # A shelf's bus bar is hot only under load, so its few sensors are read every time.
+            self._sensors()
+            parts = {Subject.EVENTS: self._events}
         else:
             parts = {Subject.LEAKS: self._leaks, Subject.EVENTS: self._events, Subject.INVENTORY: self._inventory}
         for subject in subjects:

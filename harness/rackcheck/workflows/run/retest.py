@@ -22,7 +22,7 @@ from rackcheck.store.settings import SiteFile
 from rackcheck.workflows import results as run_results
 from rackcheck.workflows.results import SiteReader, requirements_in
 from rackcheck.workflows.run.plan import plan_for
-from rackcheck.workflows.run.retest_plan import options_for, retest_from
+from rackcheck.workflows.run.retest_plan import options_for, refuse_if_unlike, retest_from
 from rackcheck.workflows.run.start import create_folder, warnings_for
 from rackcheck.workflows.run.visit import Concluded, Controls, visit
 from rackcheck.workflows.service.return_trays import with_trays_returned
@@ -89,6 +89,7 @@ def _plan(
         contents = contents.under(site.criteria)
     chosen, before = options_for(contents.plan, racks, partners), judge(contents)
     plan = plan_for(site, chosen, max(before.ended, history.last_ended() or before.ended))
+    refuse_if_unlike(plan, contents.plan, before, history.names)
     ledger = open_ledger(
         site,
         history,

@@ -1,6 +1,6 @@
 """Plans a retest from its parent run and the site's ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from rackcheck.engine.catalogue import BUILT_IN, registry_for
@@ -32,7 +32,6 @@ def retest_from(
 
     `slow` are the failures that only the comparison of all accepted racks shows.
     """
-    _refuse_if_unlike(plan, parent, before)
     _refuse_if_a_check_was_dropped(plan, parent)
     raised = raised_conditions(ledger, plan)
     if raised.pairs and len(plan.domains) + len(plan.partners) == 1:
@@ -43,7 +42,7 @@ def retest_from(
     comparisons = dict.fromkeys(raised.comparisons)
     for finding in slow:
         if finding.phase in plan.scope.phases and set(finding.racks or ()).intersection(plan.scope.racks):
-            debt.add(finding.where, finding.phase, finding.message)
+            debt.add(finding.where, finding.phase, finding.message, plan.soak_hours)
             comparisons[finding.where, finding.phase] = None
     scope = replace(
         plan.scope,
@@ -77,7 +76,8 @@ def _add_what_the_parent_lacks(debt: Debt, ledger: Ledger, plan: Plan, parent: P
         debt.add(plan.domains[0].name, Phase.SCALE_OUT, "the tests of the whole fabric were held back")
 
 
-def _refuse_if_unlike(plan: Plan, parent: Plan, before: Results) -> None:
+def refuse_if_unlike(plan: Plan, parent: Plan, before: Results, names: Collection[str]) -> None:
+    """`names` are those that the site has had."""
     if new := set(plan.scope.racks) - set(parent.scope.racks):
         raise InputError(f"--rack: {', '.join(sorted(new))} was not in the parent run; use rackcheck run for it")
     for domain in plan.domains:
@@ -86,7 +86,7 @@ def _refuse_if_unlike(plan: Plan, parent: Plan, before: Results) -> None:
             raise InputError(f"{before.run} had no domain {name} of these racks; undo the change, or use rackcheck run")
         if then.trays != domain.trays:
             raise InputError(f"{before.run} had other trays in {name}; undo the change, or use rackcheck run")
-    if plan.simulated != parent.simulated or (plan.site.name, plan.site.shape) != (parent.site.name, parent.site.shape):
+    if plan.simulated != parent.simulated or plan.site.shape != parent.site.shape or parent.site.name not in names:
         raise InputError(
             f"{before.run} is a run of another site, or only one of the two is simulated; give its own site file"
         )

@@ -28,12 +28,12 @@ def refuse_if_overtaken(path: Path) -> bool:
 
 
 def _site_today(folder: RunFolder, path: Path | None) -> SiteFile | None:
-    """The site file as it is now; or as the folder froze it, if that file is gone or is now another site's."""
+    """The site file as it is now; or as the folder froze it, if that file is gone or only one is simulated."""
     if path is None:
         return None
     then = SiteFile(path, "", folder.site(), folder.criteria())
     site = settings.load_site(path) if path.is_file() else then
-    same = (site.site.name, site.site.simulator is None) == (then.site.name, then.site.simulator is None)
+    same = (site.site.simulator is None) == (then.site.simulator is None)
     return next((each for each in ((site, then) if same else (then,)) if each.runs.is_dir()), None)
 
 
@@ -54,7 +54,11 @@ def _against_run(folder: RunFolder, site: SiteFile) -> list[str]:
         # Its verdict is not that of its own findings, which judging it again will say.
         return []
     own = events_in(folder, results)
-    ledger = open_ledger(site, open_history(site), own)
+    history = open_history(site)
+    for run in history.lost():
+        if run.reason is None and run.run != own.original:
+            raise InputError(f"{folder.path}: it cannot be signed while a run is lost: {run.in_words}")
+    ledger = open_ledger(site, history, own)
     fabric = fabric_standing(ledger, FABRIC)
     standings = [
         rack_standing(ledger, rack, fabric.basis, own)

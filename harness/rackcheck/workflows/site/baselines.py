@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rackcheck.ledger.ledger import Ledger
 from rackcheck.ledger.standing import standings
-from rackcheck.model.artifacts import Measurement
+from rackcheck.model.artifacts import Agreed, Measurement
 from rackcheck.model.earlier import Baseline, Earlier, configuration_of
 from rackcheck.model.errors import InputError
 from rackcheck.model.finding import Place, host_of
@@ -31,7 +31,7 @@ def with_earlier(plan: Plan, history: History, ledger: Ledger) -> Plan:
     mine = set(plan.scope.racks)
     failures = [
         failure
-        for subject in (*(rack.name for rack in plan.site.racks), FABRIC)
+        for subject in ledger.subjects
         for failure in ledger.failures(subject)
         if failure.serials
         or subject in mine
@@ -39,7 +39,21 @@ def with_earlier(plan: Plan, history: History, ledger: Ledger) -> Plan:
     ]
     failed = sorted(mine.intersection(failure.subject for failure in failures))
     parts = tuple(part for rack in failed for part in ledger.parts_of(rack))
-    return replace(plan, earlier=replace(earlier, failures=tuple(failures), parts=parts), waivers=ledger.policy.waivers)
+    first_name = history.first_name()
+    earlier = replace(
+        earlier,
+        failures=tuple(failures),
+        parts=parts,
+        votes=_votes(history, accepted),
+        first_name=first_name if first_name != plan.site.name else "",
+    )
+    return replace(plan, earlier=earlier, waivers=ledger.policy.waivers)
+
+
+def _votes(history: History, accepted: dict[str, str]) -> tuple[Agreed, ...]:
+    finished = {entry.run for entry in history.runs()}
+    runs = dict.fromkeys(run for run in accepted.values() if run in finished)
+    return tuple(vote for run in runs for vote in history.digest(run).votes if accepted.get(vote.racks[0]) == run)
 
 
 def refuse_unfit_partners(partners: Sequence[str], ledger: Ledger) -> None:

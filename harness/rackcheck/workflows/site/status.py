@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rackcheck import __version__
 from rackcheck.ledger.events import RunEvents
-from rackcheck.ledger.failure_history import earlier_failures
+from rackcheck.ledger.failure_history import earlier_failures, one_for_each_swap
 from rackcheck.ledger.ledger import Ledger
 from rackcheck.ledger.standing import Standing, since_basis, standings
 from rackcheck.model import coverage, hosts
@@ -66,11 +66,7 @@ def status_from(
         ),
         *_unsigned(racks, fabrics),
         *against_the_pin,
-        *(
-            f"run {run.run}: {run.problem}, or set it aside with rackcheck history --set-aside {run.run} --reason TEXT"
-            for run in lost
-            if run.reason is None
-        ),
+        *(run.in_words for run in lost if run.reason is None),
     )
     waivers = tuple(dict.fromkeys(waiver for own in used for waiver in by_name[own.run].waivers))
     if any(each.stage is Stage.REJECTED for each in (*racks, *fabrics)):
@@ -80,7 +76,7 @@ def status_from(
     else:
         verdict = Verdict.ACCEPTED_WITH_WAIVERS if waivers else Verdict.ACCEPTED
     left_out = (each for own in used for each in own.not_tested if each.left_out)
-    failures = [failure for subject in (*units, FABRIC) for failure in ledger.failures(subject)]
+    failures = [failure for subject in ledger.subjects for failure in ledger.failures(subject)]
     return SiteStatus(
         site=site.name,
         generation=site.generation,
@@ -97,6 +93,9 @@ def status_from(
         judged_by=__version__,
         earlier_failures=earlier_failures(failures, ledger.policy.waivers),
         lost_runs=tuple(lost),
+        repairs=one_for_each_swap(
+            each.change for rack in units for each in ledger.changes(rack) if each.change.is_repair
+        ),
         required_roles=site.signoff.roles,
         not_examined=coverage.of_site(accepted),
         soak_hours=ledger.policy.soak_hours,
