@@ -228,6 +228,8 @@ def run(
     racks: Names = None,
     phases: Names = None,
     partners: Names = None,
+    nodes: Names = None,
+    checks: Names = None,
     keep_going: bool = False,
     out: AnyPath | None = None,
     access: Access | None = None,
@@ -235,7 +237,8 @@ def run(
     stop: Event | None = None,
 ) -> Run:
     """Tests racks, as `rackcheck run` does. Setting `stop` ends it early, with results that `resume` can complete."""
-    loaded, chosen = _site(site), options(profile, _names(phases), _names(racks), _names(partners), keep_going)
+    loaded, trays = _site(site), ",".join(_names(nodes)) if nodes is not None else None
+    chosen = options(profile, _names(phases), _names(racks), _names(partners), keep_going, trays, _names(checks))
     folder = None if out is None else _path(out)
     return _visit(lambda controls: running.run(loaded, chosen, folder, controls), access, progress, stop)
 

@@ -104,7 +104,7 @@ def test_a_run_that_stored_plain_dmesg_is_judged_like_any_other(line, statuses, 
 
 def test_a_log_that_does_not_reach_back_to_boot_passes_and_says_so():
     plan = plan_for(simulated_site(1), (*ALWAYS, "inventory.xids"))
-    results = judge(collect(plan, Edited(plan, "kernel-log", swap(r"^\[ +0\.0+\].*\n", ""), TRAY)))
+    results = judge(collect(plan, Edited(plan, "kernel-log", swap(r"^<4>\[ +0\.0+\].*\n", ""), TRAY)))
     whole = judge(collect(plan))
     assert {finding.status for finding in results.findings} == {"pass"}
     assert not any("since boot" in finding.message for finding in results.findings)

@@ -17,10 +17,10 @@ CASES = [
     ("inventory.gpus", "gpu-query", "31C210DE", "294110DE", "fail", "/gpu0", "wrong-gpu"),
     ("inventory.gpus", "gpu-query", "284208 MiB", "270000 MiB", "fail", "/gpu0", "wrong-gpu"),
     ("inventory.gpus", "gpu-query", "284208 MiB", "GPU is lost", "fail", "/gpu0", "gpu-missing"),
-    ("inventory.gpus", "gpu-query", "284208 MiB", "N/A", "error", "/gpu0", "not-measured"),
+    ("inventory.gpus", "gpu-query", "284208 MiB", "N/A", "error", "/gpu0", "not-understood"),
     ("inventory.fabric", "gpu-query", ">Success<", ">Insufficient Resources<", "fail", "/gpu0", "fabric-unready"),
     ("inventory.fabric", "gpu-query", ">Healthy<", ">Unhealthy<", "fail", "/gpu0", "fabric-degraded"),
-    ("inventory.fabric", "gpu-query", ">Healthy<", ">Something New<", "fail", "/gpu0", "fabric-degraded"),
+    ("inventory.fabric", "gpu-query", ">Healthy<", ">Something New<", "error", "/gpu0", "not-understood"),
     (
         "inventory.fabric",
         "gpu-query",
@@ -49,7 +49,7 @@ CASES = [
         "<dram_uncorrectable>Unknown Error",
         "error",
         "/gpu0",
-        "not-measured",
+        "not-understood",
     ),
     (
         "inventory.memory-errors",
@@ -90,7 +90,7 @@ CASES = [
         "Link 4: <sleeping>",
         "error",
         "/gpu0",
-        "not-measured",
+        "not-understood",
     ),
     ("nvlink.link-state", "nvlink-status", "Link 4: 53.125", "Link 4: 50", "fail", "/gpu0/link4", "nvlink-slow"),
     (
@@ -160,7 +160,7 @@ CASES = [
     ("links.state", "nics", "mlx5_1/ports/1/rate:800", "mlx5_1/ports/1/rate:400", "fail", "/nic1", "nic-rate"),
     ("links.physical", "mlxlink", '"4x"', '"2x"', "fail", "/nic0", "nic-rate"),
     ("links.physical", "mlxlink", '"Symbol BER": "15E-255"', '"Symbol BER": "7E-15"', "warn", "/nic0", "nic-ber"),
-    ("links.physical", "mlxlink", '"Effective Physical BER": "15E-255",', "", "error", "/nic0", "not-measured"),
+    ("links.physical", "mlxlink", '"Effective Physical BER": "15E-255",', "", "error", "/nic0", "not-understood"),
     ("links.physical", "mlxlink", "1.402,1.118", "1.402,-11.5", "fail", "/nic0", "nic-optics"),
     ("links.physical", "mlxlink", "2718.1", "40.0", "warn", "/nic0", "ber-unproven"),
     (

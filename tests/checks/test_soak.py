@@ -38,7 +38,7 @@ def test_collectives_that_are_slow_throughout_the_soak_fail():
 
 @pytest.mark.parametrize(
     "edit",
-    [swap(r"^\[ *", "[99999"), swap(r"^.*NVRM.*\n", ""), swap(r"^\[.*?\] ", "")],
+    [swap(r"^<4>\[ *", "[99999"), swap(r"^.*NVRM.*\n", ""), swap(r"^<4>\[.*?\] ", "")],
     ids=["wrapped", "cut short", "no times"],
 )
 def test_a_kernel_log_that_does_not_follow_the_last_cannot_show_that_there_was_no_xid(edit):

@@ -43,7 +43,7 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("kind", [kind.name for kind in KINDS])
+@pytest.mark.parametrize("kind", [kind.name for kind in KINDS if kind.is_judged])
 def test_output_reads_the_same_however_it_was_saved(kind, tmp_path):
     def read(text, name="saved"):
         content = text.encode()
@@ -68,7 +68,6 @@ def test_output_reads_the_same_however_it_was_saved(kind, tmp_path):
         (b"====NVSMI LOG====\n", "-q -x"),
         (b'{"nvbandwidth": {}}', "without -j"),
         (b"srun: error: Unable to allocate resources\n", "Unable to allocate"),
-        (b'{"state": "enabled", "nmxc-conn": "up"}', "switch tray"),
         (b"\tGPU0\tGPU1\tCPU Affinity\n", "nvlink --status"),
     ],
 )

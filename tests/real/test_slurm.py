@@ -408,3 +408,23 @@ def test_maintenance_within_the_hour_is_given_as_the_reason_for_a_refusal(racks,
     racks.rackcheck("run", "--site", site, *SCALE_UP, *ONE_RACK, "--out", tmp_path / "run", code=3)
     [refusal] = findings_of(results_of(tmp_path / "run"), check="preflight.allocation", status="error")
     assert "Reserved for maintenance" in refusal["message"]
+
+
+def test_a_trial_launches_each_program(racks, tmp_path):
+    site = racks.site(tmp_path)
+    racks.rackcheck("run", "--site", site, "--profile", "trial", "--nodes", "r01-t[01-02]", "--out", tmp_path / "run")
+    rows = {each["program"]: each for each in results_of(tmp_path / "run")["trial"]}
+    assert {each["is_understood"] for each in rows.values()} == {True}
+    assert (rows["nvme"]["version"], rows["all_reduce_perf"]["figure"]["status"]) == ("0.0-simulated", "pass")
+
+
+def test_one_check_runs_on_two_trays_and_its_step_can_be_pasted(racks, tmp_path):
+    chosen = ("--nodes", "r02-t[01-02]", "--check", "scale-up.alltoall")
+    racks.rackcheck("run", "--site", racks.site(tmp_path), *chosen, "--out", tmp_path / "run")
+    assert {tray for call in racks.tools.calls if "_perf" in call.argv[0] for tray in call.trays} == {
+        "r02-t01",
+        "r02-t02",
+    }
+    command = rackcheck("show", tmp_path / "run", "r02/alltoall-1").stdout
+    pasted = subprocess.run(["sh", "-c", command], env=racks.env, capture_output=True, text=True, timeout=120)
+    assert (pasted.returncode, pasted.stdout.count("#  Rank")) == (0, 8), pasted.stderr

@@ -125,7 +125,7 @@ def test_a_peer_that_is_measured_again_is_judged_again(tmp_path, says, again, st
 
 def test_a_retest_takes_todays_definition_and_refuses_a_check_that_was_dropped(tmp_path, says):
     write_small_site(tmp_path, 1, checks=[READ | {"pattern": "wrote (?P<value>.)"}])
-    assert open_items(run(tmp_path, "typo", *INVENTORY, code=3)) == [("r01", "not-measured")]
+    assert open_items(run(tmp_path, "typo", *INVENTORY, code=3)) == [("r01", "not-understood")]
     write_small_site(tmp_path, 1, checks=[READ])
     says["r01-t03"] = "read: 4 GB/s"
     retest(tmp_path, "typo", "slow", code=1)

@@ -8,7 +8,7 @@ import pytest
 from rackcheck.model.errors import InputError
 from rackcheck.model.plan import PlannedCable
 from rackcheck.sim.sites import simulated_site
-from rackcheck.store import cabling_plan
+from rackcheck.store import sheets
 from rackcheck.store.cabling_plan import read_cabling_plan
 from rackcheck.store.run_folder import RunFolder
 from tests.support.cli import rackcheck
@@ -132,7 +132,7 @@ def test_unreadable_workbooks(tmp_path):
 def test_size_limits(tmp_path, monkeypatch, limit, form, said):
     rows = [line.split(",") for line in (HEADER + ROWS).splitlines()]
     path = csv_file(tmp_path, HEADER + ROWS) if form == "csv" else workbook(tmp_path, plan=rows)
-    monkeypatch.setattr(cabling_plan, limit, 2)
+    monkeypatch.setattr(sheets, limit, 2)
     with pytest.raises(InputError, match=said):
         read_cabling_plan(path)
 

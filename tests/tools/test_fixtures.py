@@ -37,7 +37,7 @@ EXPECTED = {
         "devices/0000:03:00.0/errors": {"correctable": 7},
         "drives/nvme0/pci": "0007:01:00.0",
     },
-    "clock": {"sections/tracking/value": {"offset_s": -0.00004125, "synchronised": True}},
+    "clock": {"sections/tracking/value": {"offset_s": -0.00004125, "synchronised": True, "is_own_source": False}},
     "drives": {"sections/nvme0/value": {"critical_warning": 1, "media_errors": 3, "percent_used": 12}},
     "gpu-query": {
         "gpus/0/bus": "0019:06:00",

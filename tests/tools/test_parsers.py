@@ -226,7 +226,7 @@ def test_the_drivers_version_is_found_under_its_newer_name():
     [gpu] = gpu_query.parse(
         '<nvidia_smi_log><kmd_version>615.71.09</kmd_version><gpu id="00000002:81:00.0"/></nvidia_smi_log>'
     ).gpus
-    assert (gpu.versions, gpu.bus, gpu.fabric_faults) == ({"driver": "615.71.09"}, "0002:81:00", ("state N/A",))
+    assert (gpu.versions, gpu.bus, len(gpu.fabric_unknown)) == ({"driver": "615.71.09"}, "0002:81:00", 4)
 
 
 def test_nvbandwidth_tables():

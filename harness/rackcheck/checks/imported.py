@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from rackcheck.checks.common import collective
 from rackcheck.checks.common.collective import Series
-from rackcheck.checks.common.path import Contradiction, Test, domains_of
+from rackcheck.checks.common.path import Contradiction, Test, domains_of, tray_names
+from rackcheck.checks.compute import rates
 from rackcheck.checks.links import ber, nic_bandwidth
 from rackcheck.checks.nvlink.link_status import gpu_gbyte_s
 from rackcheck.checks.scale_out import pairing, rack_pairs
@@ -195,15 +196,22 @@ def _copies(run: Context, record: Record, origin: Origin) -> Iterator[Judged]:
         for table in parsed.value.tables
         if (name := _COPY_CHECKS.get(table.name.removeprefix("multinode_")))
     }
+    ran_on = origin.declared or _listed(run.plan, [host for host, _ in parsed.value.ranks])
+    domains = domains_of(run, ran_on)
+    within = domains[0].name if len(domains) == 1 else FABRIC
+    if fault := copies.fabric_fault(parsed.value, within, tray_names(run, ran_on)):
+        yield Judged("scale-up.pair-one-way", (fault,))
+        return
     if parsed.failure:
-        ran_on = origin.declared or _listed(run.plan, [host for host, _ in parsed.value.ranks])
         message = f"nvbandwidth: {parsed.complaint}"
         yield _failed(run, "scale-up.pair-one-way", parsed.failure, message, replace(origin, declared=ran_on))
         return
     if fault := copies.fault_in(parsed, origin.declared[0] if len(origin.declared) == 1 else FABRIC):
         yield Judged("scale-up.pair-one-way", (fault,))
         return
-    if not tables:
+    if local := rates.local_copies(parsed.value):
+        yield _local_copies(run, parsed.value, local, origin)
+    elif not tables:
         yield _unread("scale-up.pair-one-way", "none of its testcases has a limit")
     for table, name in tables.items():
         try:
@@ -226,6 +234,18 @@ def _copies(run: Context, record: Record, origin: Origin) -> Iterator[Judged]:
             yield Judged(name, tuple(copies.judge_bisect(run, where, [proven], limit)), placed)
         else:
             yield Judged(name, tuple(copies.judge_matrix(run, where, proven, limit, None)), placed)
+
+
+def _local_copies(run: Context, output: nvbandwidth.Bandwidths, cells: list[float], origin: Origin) -> Judged:
+    """One launch on one tray has no peers to speak of, so only the floor judges it."""
+    name, trays = rates.BANDWIDTH.name, origin.declared or _listed(run.plan, [host for host, _ in output.ranks[:1]])
+    if len(trays) != 1:
+        return _unread(name, "it does not name its tray; import it again with --nodes")
+    if foreign := [each for each in output.gpu_names if not any(map(each.count, run.plan.criteria.hardware.gpu_names))]:
+        message = f"it ran on {foreign[0]}, not on {run.plan.site.generation} GPUs"
+        return Judged(name, (Finding(Status.INVALID, trays[0], message, cause="wrong-gpu"),))
+    floor, what = run.plan.limit(name), rates.BANDWIDTH.what
+    return Judged(name, tuple(at_least(cell, floor, f"{trays[0]}/gpu{gpu}", what) for gpu, cell in enumerate(cells)))
 
 
 def _diagnostic(run: Context, record: Record, origin: Origin) -> Judged:

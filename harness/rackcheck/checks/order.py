@@ -9,12 +9,12 @@ from rackcheck.model.finding import Phase
 _LISTS = {
     Phase.PREFLIGHT: """
         leak bmc-leak nodes time-limit job-limits allocation coverage bmc-shut-off reach tools bmc-power
-        nvbandwidth mpi copy pair-time rdma burn lacks
+        nvbandwidth mpi copy pair-time rdma burn lacks versions
     """,
     Phase.INVENTORY: """
         pcie drives drive-health power-limit gpu-modes gpu-clocks gpu-pcie memory-wear slowdowns gpu-identity
         rack-size gpus fabric memory-errors domain host host-software clock imex imex-channel xids versions
-        bmc-firmware bmc-health bmc-sensors bmc-identity cartridges power-shelves changes allocation
+        bmc-firmware bmc-health bmc-sensors bmc-identity cartridges power-shelves manifest understood changes allocation
     """,
     Phase.NVLINK: """
         error-trend link-state total error-counters switch-health switch-leader switch-partition switch-ports

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from rackcheck import __version__
-from rackcheck.cli import reports, runs, schedule, signing, site, streams, topology, unattended
+from rackcheck.cli import looking_closer, reports, runs, schedule, signing, site, streams, topology, unattended
 from rackcheck.model.errors import InputError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for _command in (
     *(runs.import_, runs.score, reports.report, reports.capacity),
     *(signing.waive, signing.attach, signing.sign, signing.verify),
     *(site.status, reports.inspect, site.history, reports.compare),
+    *(looking_closer.show, looking_closer.support),
     *(site.discover, site.criteria, topology.topology, schedule.schedule),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)

@@ -9,9 +9,16 @@ RunArgument = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 SiteOption = Annotated[Path, Option("--site", help="The site file.")]
 Out = Annotated[Path | None, Option("--out", help="The run folder to make. Default: a new one under the site's runs.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-ProfileOption = Annotated[str, Option("--profile", help="acceptance, bringup, nightly or quick.")]
+ProfileOption = Annotated[str, Option("--profile", help="acceptance, bringup, nightly, quick or trial.")]
 Phases = Annotated[list[str] | None, Option("--phase", help="Run only this phase, after preflight. May be repeated.")]
 Racks = Annotated[list[str] | None, Option("--rack", help="Only this rack, or range of racks. May be repeated.")]
+Nodes = Annotated[
+    str | None,
+    Option("--nodes", metavar="LIST", help="Only these trays. Such a run can fail a rack, and cannot accept it."),
+]
+Checks = Annotated[
+    list[str] | None, Option("--check", metavar="NAME", help="Only this check, or pattern of checks. May be repeated.")
+]
 Partners = Annotated[list[str] | None, Option("--partner", help="An accepted rack to pair with. It is not judged.")]
 KeepGoing = Annotated[bool, Option("--keep-going", help="Lift the gates between phases.")]
 JobId = Annotated[
@@ -26,7 +33,7 @@ AskPassword = Annotated[
 ]
 Drain = Annotated[
     bool,
-    Option("--drain", help="Afterwards, drain (on Kubernetes, taint) each tray that is blamed for a hardware fault."),
+    Option("--drain", help="Afterwards, drain (on Kubernetes, cordon) each tray that is blamed for a hardware fault."),
 ]
 Detach = Annotated[
     bool, Option("--detach", help="Check the input, print the run's folder, and go on in the background.")

@@ -32,6 +32,8 @@ def plan(
     profile: o.ProfileOption = "acceptance",
     phase: o.Phases = None,
     rack: o.Racks = None,
+    nodes: o.Nodes = None,
+    check: o.Checks = None,
     partner: o.Partners = None,
     keep_going: o.KeepGoing = False,
     jobid: o.JobId = None,
@@ -56,7 +58,7 @@ def plan(
     if html and (html.suffix.lower() not in (".html", ".htm") or html.is_dir()):
         raise InputError(f"--html: {html} is not the name of a page; give one that ends in .html")
     loaded = open_site(site)
-    planned = workflow.plan_for(loaded, workflow.options(profile, phase, rack, partner, keep_going))
+    planned = workflow.plan_for(loaded, workflow.options(profile, phase, rack, partner, keep_going, nodes, check))
     if not (summary or html):
         show = plan_text.document if as_json else plan_text.script
         print(show(planned, workflow.foresee(planned, jobid), jobid, limits_since_the_pin(loaded)))
@@ -76,6 +78,8 @@ def run(
     profile: o.ProfileOption = "acceptance",
     phase: o.Phases = None,
     rack: o.Racks = None,
+    nodes: o.Nodes = None,
+    check: o.Checks = None,
     partner: o.Partners = None,
     keep_going: o.KeepGoing = False,
     out: o.Out = None,
@@ -93,7 +97,7 @@ def run(
     from rackcheck.workflows.run.plan import options
     from rackcheck.workflows.site.ledger import open_site
 
-    loaded, chosen = open_site(site), options(profile, phase, rack, partner, keep_going)
+    loaded, chosen = open_site(site), options(profile, phase, rack, partner, keep_going, nodes, check)
     with terminal.controls(jobid, trust_new_hosts, ask_switch_password, drain, as_json, detach) as controls:
         done = workflow.run(loaded, chosen, out, controls, repair or ())
     raise typer.Exit(terminal.finish(done, controls, as_json))

@@ -16,16 +16,26 @@ def discover(
     partition: Annotated[str | None, Option(help="Or the Slurm partition that holds them.")] = None,
     name: Annotated[str | None, Option(help="A new site's name. Default: the file's.")] = None,
     shape: Annotated[str | None, Option(help="A new site's domain shape. Default: nvl72.")] = None,
+    manifest: Annotated[
+        Path | None, Option(metavar="FILE", help="The integrator's CSV or xlsx of hosts, BMCs and serials.")
+    ] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="KEY=TITLE", help="The manifest's column for host, bmc or serial.")
+    ] = None,
     trust_new_hosts: o.TrustNewHosts = False,
 ) -> None:
     """Write the site file by asking the trays which NVLink domain they are in, or Kubernetes for their labels."""
     from rackcheck.cli import terminal
+    from rackcheck.store.manifest import read_manifest, titles_from
     from rackcheck.workflows.run.launchers import Access
     from rackcheck.workflows.setup import discover as workflow
 
     if nodes and partition:
         raise InputError("give either --nodes or --partition")
-    for note in workflow.discover(site, nodes, partition, name, shape, Access(trust_new_hosts=trust_new_hosts)):
+    if column and not manifest:
+        raise InputError("--column names a column of the manifest; add --manifest FILE")
+    listed = read_manifest(manifest, titles_from(column or ())) if manifest else []
+    for note in workflow.discover(site, nodes, partition, name, shape, Access(trust_new_hosts=trust_new_hosts), listed):
         terminal.say(note)
     terminal.say(f"Wrote {site}")
 
@@ -38,7 +48,8 @@ def criteria(
     generation: Annotated[str | None, Option(help="Show this generation's.")] = None,
     compare: Annotated[str | None, Option(metavar="GENERATION|FILE", help="List what differs in this one.")] = None,
     derive: Annotated[
-        list[Path] | None, Option(metavar="RUN", help="Print a criteria file from this accepted run. May be repeated.")
+        list[Path] | None,
+        Option(metavar="RUN", help="Print a criteria file from this acceptance run. May be repeated."),
     ] = None,
     margin: Annotated[float, Option(min=0, max=50, help="With --derive: percent under the slowest rack.")] = 5,
     link_rate: Annotated[

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rackcheck.checks.common.causes import UNEXPLAINED_DROP
 from rackcheck.checks.links.causes import OPTICS_ACTIONS
+from rackcheck.engine import common_causes
 from rackcheck.model.artifacts import Asset
 from rackcheck.model.finding import Confidence, Diagnosis, FaultKind, Finding, Place, host_of, is_within
 from rackcheck.model.plan import Plan
@@ -86,11 +87,8 @@ def diagnose(
         for name, clues in by_domain.items()
         for clues in _group(plan, causes, list(_widen(plan, name, _shared_links(plan, name, clues))))
     ]
-    return tuple(
-        sorted(
-            items, key=lambda item: (not item.is_leak, -item.status.severity, item.racks == (), item.racks, item.part)
-        )
-    )
+    items.sort(key=lambda item: (-item.status.severity, item.racks == (), item.racks, item.part))
+    return tuple(sorted(common_causes.merged(plan, items, findings), key=lambda item: not item.is_leak))
 
 
 def _shared_links(plan: Plan, name: str, clues: list[_Clue]) -> list[_Clue]:
@@ -99,7 +97,9 @@ def _shared_links(plan: Plan, name: str, clues: list[_Clue]) -> list[_Clue]:
         (clue, link) for clue in clues if clue.cause == "nvlink-down" and (link := Place.of(clue.part).link) is not None
     ]
     trays = Counter(link for _, link in {(host_of(clue.part), link) for clue, link in down})
-    shared = {clue.index for clue, link in down if trays[link] > max(len(plan.domain_of[name].trays) / 2, 1)}
+    shared = {
+        clue.index for clue, link in down if trays[link] > max(len(plan.all_trays_of(plan.domain_of[name])) / 2, 1)
+    }
     if not shared:
         return clues
     # A switch tray that is up has a port down for any dead link, so only one that has lost most of them is a suspect.
@@ -126,7 +126,7 @@ def _widen(plan: Plan, name: str, clues: list[_Clue]) -> Iterator[_Clue]:
     for key, same in parts.items():
         domain, hosts = plan.domain_of.get(name), Counter(map(host_of, same))
         many = domain and len(hosts) > max(
-            len(domain.switch_trays if hosts.keys() <= {*domain.switch_trays} else domain.trays) / 2, 1
+            len(domain.switch_trays if hosts.keys() <= {*domain.switch_trays} else plan.all_trays_of(domain)) / 2, 1
         )
         for part in same:
             siblings = [other for other in same if host_of(other) == host_of(part)] if not many else []

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rackcheck import __version__
 from rackcheck.checks.scale_out.fabric_wide import covered_units
-from rackcheck.engine import repair_cards, stored_findings
+from rackcheck.engine import repair_cards, stored_findings, trial
 from rackcheck.engine.carrying import CheckResult
 from rackcheck.engine.catalogue import catalogue_for, registry_for
 from rackcheck.engine.diagnosis import diagnose
@@ -44,6 +44,7 @@ from rackcheck.model.artifacts import (
     LinkMap,
     Matrix,
     Measurement,
+    ProgramVersion,
     SoakTrace,
     Transceiver,
     Untested,
@@ -74,6 +75,7 @@ from rackcheck.sdk.evidence import Evidence
 from rackcheck.store.memory import MemoryStore
 
 T = TypeVar("T")
+_FIRMWARE_OF = {"the BMC": "BMC", "NVOS": ""}
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
     judge_unplanned(evaluator)
     _report_what_is_out_of_reach(evaluator)
     findings = [finding for result in evaluator.results.values() for finding in result.findings]
+    findings = [_with_version(each, evaluator.state.artifacts) if each.program else each for each in findings]
     if stored := contents.stored:
         findings += stored_findings.kept_findings(plan, stored, findings, set(contents.evidence.records))
         evaluator.state.artifacts += stored_findings.kept_figures(plan, stored)
@@ -156,7 +159,8 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
         return results, evaluator, work_left
     ledger = ledger_of_run(plan, events_of(results, plan.site, catalogue_for(plan.site)))
     failures = failures_after(plan, ledger)
-    if plan.scope.profile is Profile.ACCEPTANCE and (standing := list(still_standing(plan, failures, findings))):
+    is_whole = plan.scope.profile is Profile.ACCEPTANCE and not plan.scope.is_partial
+    if is_whole and (standing := list(still_standing(plan, failures, findings))):
         results = _results(contents, evaluator, parent, [*findings, *dict.fromkeys(standing)])
     return (
         replace(
@@ -168,6 +172,19 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
         evaluator,
         work_left,
     )
+
+
+def _with_version(finding: Finding, artifacts: Sequence[object]) -> Finding:
+    """Says which version printed the output that was not understood. A BMC's or a switch tray's is its firmware."""
+    host = host_of(finding.where)
+    of_programs = (each for each in artifacts if isinstance(each, ProgramVersion) and each.program == finding.program)
+    known = [each.version for each in of_programs if not set(each.racks).isdisjoint(finding.racks or each.racks)]
+    if finding.program in _FIRMWARE_OF:
+        assets = (each for each in artifacts if isinstance(each, Asset) and each.where in (host, f"{host}/tray"))
+        versions = (item for each in assets for item in each.versions.items())
+        known = [f"{name} {version}" for name, version in versions if _FIRMWARE_OF[finding.program] in name]
+    version = f"{finding.program} {known[0]}" if known else f"the version of {finding.program} is not known"
+    return replace(finding, message=f"{finding.message} ({version})")
 
 
 def _report_what_is_out_of_reach(evaluator: Evaluator) -> None:
@@ -253,6 +270,9 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         in_runs_folder=plan.scope.in_runs_folder,
         page_suffix=plan.scope.page_suffix,
         votes=artifacts(Agreed),
+        programs=artifacts(ProgramVersion),
+        is_partial=plan.scope.is_partial,
+        trial=tuple(trial.table_of(plan, records, findings, artifacts(ProgramVersion))) if plan.policy.is_trial else (),
     )
 
 
@@ -281,7 +301,7 @@ def _retest(plan: Plan, parent: Results, retest: RetestScope) -> Retest:
 
 def _covers(evaluator: Evaluator, parent: Results | None) -> tuple[str, ...]:
     plan = evaluator.plan
-    if "scale-out.unit" not in plan.scope.checks:
+    if "scale-out.unit" not in plan.scope.checks or plan.scope.is_partial:
         return ()
     whole = len(plan.domains) + len(plan.partners) == len(plan.all_domains)
     covers = dict.fromkeys((*covered_units(plan), *([FABRIC] if whole else [])))
@@ -336,6 +356,10 @@ def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Unt
     other_phases = [phase for phase in Phase if phase not in plan.scope.phases]
     if other_phases and not plan.is_acceptance:
         left_out.append(Untested(", ".join(other_phases), "not among the phases of this run"))
+    if plan.scope.trays:
+        left_out.append(Untested("the other trays", f"--nodes chose {hosts.fold(plan.scope.trays)}"))
+    if plan.scope.named_checks:
+        left_out.append(Untested("the other checks", f"--check chose {', '.join(plan.scope.named_checks)}"))
     if added := added_since(plan):
         reason = f"rackcheck has gained these since the run was planned: {', '.join(added)}"
         left_out.append(Untested(f"newer checks, such as {some_of(added)}", reason, plan.scope.racks, added_since=True))

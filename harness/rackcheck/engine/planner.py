@@ -13,14 +13,14 @@ from rackcheck.model import hosts
 from rackcheck.model.criteria import Criteria, Limit
 from rackcheck.model.errors import InputError, suggest
 from rackcheck.model.finding import SOAK_LOAD, Phase, phase_of
-from rackcheck.model.plan import Plan, PlannedCable, Scope, domains_of, is_skipped
+from rackcheck.model.plan import Plan, PlannedCable, Scope, domains_of, is_skipped, names_check
 from rackcheck.model.profile import Profile
 from rackcheck.model.requirements import Requirements, Term
 from rackcheck.model.site import Rack, Site, Tools
 from rackcheck.model.step import Step, Visit
 from rackcheck.sdk.check import Check, Needs, Requires
 from rackcheck.sdk.evidence import Evidence
-from rackcheck.sdk.unavailable_checks import unavailable
+from rackcheck.sdk.unavailable_checks import is_asked_for, unavailable
 from rackcheck.store import files
 from rackcheck.store.memory import MemoryStore
 
@@ -38,12 +38,17 @@ def due_checks(plan: Plan, phases: Iterable[Phase]) -> list[Check]:
         is_wanted = is_kept or not is_skipped(site.skip, check.name)
         if (
             check.phase in phases
-            and plan.scope.profile in check.profiles
+            and (is_asked_for(plan, check) or (check.is_in(plan.scope.profile) and _is_indispensable(plan, check)))
             and is_wanted
             and lacking.isdisjoint(check.requires)
         ):
             due.append(check)
     return due
+
+
+def _is_indispensable(plan: Plan, check: Check) -> bool:
+    """Whether it runs though --check does not name it."""
+    return check.never_skipped or (check.watches_leaks and is_skipped(plan.scope.named_checks, SOAK_LOAD))
 
 
 def added_since(plan: Plan) -> list[str]:
@@ -120,13 +125,21 @@ class Options:
     racks: Sequence[str] = ()
     partners: Sequence[str] = ()
     keep_going: bool = False
+    trays: Sequence[str] = ()
+    checks: Sequence[str] = ()
 
 
 def make_plan(
     site: Site, criteria: Criteria, options: Options, now: datetime, cabling: tuple[PlannedCable, ...] = ()
 ) -> Plan:
     partners = _racks(site, options.partners, "--partner")
-    racks = _racks(site, options.racks, "--rack") or tuple(
+    if (options.trays or options.checks) and options.profile is Profile.NIGHTLY:
+        raise InputError("a nightly run takes whatever is free; leave out --nodes and --check, or use another profile")
+    if options.trays and options.racks:
+        raise InputError("--nodes chooses its own racks; leave out --rack")
+    trays = _trays(site, options.trays)
+    named = [site.rack_of[tray].name for tray in trays] or options.racks
+    racks = _racks(site, named, "--nodes" if trays else "--rack") or tuple(
         r.name for r in site.racks if not r.planned and r.name not in partners
     )
     if not racks:
@@ -136,11 +149,13 @@ def make_plan(
     chosen = {Phase.PREFLIGHT, *options.phases} if options.phases else set(Phase)
     catalogue.load(site.plugins)
     registry = registry_for(site)
-    in_profile = [check for check in registry.checks.values() if options.profile in check.profiles]
+    in_profile = [check for check in registry.checks.values() if check.is_in(options.profile)]
     if lacking := set(options.phases) - {check.phase for check in in_profile}:
         raise InputError(
             f"the {options.profile} profile has no {', '.join(lacking)} phase; leave out --phase, or use acceptance"
         )
+    if options.checks:
+        chosen &= {Phase.PREFLIGHT, *_phases_of(options, [check for check in in_profile if check.phase in chosen])}
     due = [check for check in in_profile if check.phase in chosen]
     _refuse_unknown_skips(site)
     registry.refuse_if_incomplete(due, criteria.limits, files.runbooks())
@@ -157,7 +172,9 @@ def make_plan(
         checks=(),
         racks=racks,
         partners=partners,
-        keep_going=options.keep_going,
+        keep_going=options.keep_going or options.profile is Profile.TRIAL,
+        trays=trays,
+        named_checks=tuple(options.checks),
         cabling=cabling,
         essential=tuple(name for name, check in registry.checks.items() if check.essential),
         has_every_phase=chosen == set(Phase),
@@ -166,7 +183,26 @@ def make_plan(
     plan = Plan(site, criteria, scope)
     if cabling and Requires.CABLE_VIEW in unavailable(plan):
         raise InputError("fabric.cabling_plan: this site's cables cannot be read from its trays; remove the key")
-    return Plan(site, criteria, replace(scope, checks=tuple(check.name for check in due_checks(plan, chosen))))
+    checks = tuple(check.name for check in due_checks(plan, chosen))
+    if skipped := [name for name in options.checks if not any(names_check(name, check) for check in checks)]:
+        raise InputError(f"--check: {skipped[0]} is under [skip], or needs an access that the site file does not give")
+    return Plan(site, criteria, replace(scope, checks=checks))
+
+
+def _trays(site: Site, names: Sequence[str]) -> tuple[str, ...]:
+    known = {hosts.short(tray): tray for rack in site.racks for tray in rack.trays}
+    for name in (name for name in names if hosts.short(name) not in known):
+        raise InputError(f"--nodes: {name} is not a compute tray of the site; {suggest(name, known.values())}")
+    return tuple(known[hosts.short(name)] for name in names)
+
+
+def _phases_of(options: Options, checks: Sequence[Check]) -> set[Phase]:
+    """Those of the checks that --check names."""
+    for name in options.checks:
+        if not any(names_check(name, check.name) for check in checks):
+            choices = suggest(name, [check.name for check in checks])
+            raise InputError(f"--check: this {options.profile} run has no check {name!r}; {choices}")
+    return {check.phase for check in checks if is_skipped(options.checks, check.name)}
 
 
 def _racks(site: Site, names: Sequence[str], option: str) -> tuple[str, ...]:

@@ -38,14 +38,23 @@ class Commands:
         # Every task must see all the tray's GPUs, since the test programs choose among them by local rank.
         return [f"--gpus-per-node={self.plan.criteria.hardware.gpus_per_tray}"] if self.plan.site.slurm.gres else []
 
+    @property
+    def _charged_to(self) -> list[str]:
+        named = {name: getattr(self.plan.site.slurm, name) for name in ("partition", "account", "qos", "reservation")}
+        return [f"--{name}={value}" for name, value in named.items() if value]
+
+    def srun_alone(self, step: Step) -> list[str]:
+        """The srun that a person would put before a step's program. It makes its own job."""
+        slurm, image = self.plan.site.slurm, self.image_of(step)
+        argv = ["srun", f"--nodes={len(step.hosts)}", f"--nodelist={hosts.fold(step.hosts)}", *self._charged_to]
+        argv += [f"--ntasks-per-node={step.tasks}", *self._gpus, "--exclusive", "--cpu-bind=none", "--propagate=NONE"]
+        argv += [f"--mpi={slurm.mpi}" if step.kind is StepKind.MPI else "--label"]
+        argv += [f"--container-image={image}"] if image else []
+        argv += [f"--container-mounts={','.join(slurm.container_mounts)}"] if image and slurm.container_mounts else []
+        return [*argv, *slurm.srun_args]
+
     def salloc(self, step: Step) -> list[str]:
         slurm = self.plan.site.slurm
-        named = {
-            "partition": slurm.partition,
-            "account": slurm.account,
-            "qos": slurm.qos,
-            "reservation": slurm.reservation,
-        }
         return [
             "salloc",
             "--no-shell",
@@ -58,7 +67,7 @@ class Commands:
             f"--nodes={len(step.hosts)}",
             f"--nodelist={hosts.fold(step.hosts)}",
             *self._gpus,
-            *(f"--{name}={value}" for name, value in named.items() if value),
+            *self._charged_to,
             *slurm.salloc_args,
             *step.command.argv,
         ]

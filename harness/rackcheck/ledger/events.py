@@ -283,9 +283,10 @@ class _Reader:
             else:
                 # It took part in a test that is the fabric's to answer for, and that a repair would disturb.
                 observed = Observed(self.started, (subject,), (check,), measured=False)
-            # Nobody knows when an imported log was written, so it can fail a rack and cannot pass it.
-            observed = replace(observed, measured=False) if self.results.imported else observed
-            if observed.faults or observed.measured or not (self.policy.in_service or self.results.imported):
+            # Nobody knows when an imported log was written, and a partial run is no test of a rack.
+            can_only_fail = self.results.imported or self.results.is_partial
+            observed = replace(observed, measured=False) if can_only_fail else observed
+            if observed.faults or observed.measured or not (self.policy.in_service or can_only_fail):
                 yield observed
             has_passed = observed.measured and observed.complete and not observed.faults
             if self.policy.full_repeats and has_passed and check in self.catalogue.clears:
@@ -367,7 +368,7 @@ class _Reader:
             (subject,),
             (findings[0].check,),
             Conditions(
-                full_repeats=self.policy.full_repeats and not self.results.imported,
+                full_repeats=self.policy.full_repeats and not (self.results.imported or self.results.is_partial),
                 across_racks=any(Place.of(f.where).is_joint or not f.racks for f in measured),
                 against_peers=findings[0].check in self.catalogue.comparing
                 and any(f.value is not None for f in measured)

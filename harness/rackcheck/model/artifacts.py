@@ -83,6 +83,13 @@ class GpuFigure:
 
 
 @dataclass(frozen=True, slots=True)
+class ProgramVersion:
+    program: str
+    version: str
+    racks: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Agreed:
     """The digest of one seeded product on which some GPUs of a rack agreed. It is their vote in later runs."""
 
@@ -225,6 +232,7 @@ Artifact = (
     | Gauges
     | GpuFigure
     | Agreed
+    | ProgramVersion
     | Matrix
     | LinkMap
     | Asset

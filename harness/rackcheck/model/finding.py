@@ -58,6 +58,9 @@ LEAKS_UNWATCHED = "leaks-unwatched"
 """The cause for a rack whose leak sensors cannot be read or understood."""
 SOAK_LOAD = "soak.load"
 """The check that launches every step of the soak."""
+NOT_UNDERSTOOD = "not-understood"
+UNREAD = frozenset({"not-measured", NOT_UNDERSTOOD})
+"""The causes of output from which nothing could be told."""
 WRONG_VALUES = "wrong-values"
 """The cause of corrupted data, which no clean retry clears."""
 
@@ -180,6 +183,8 @@ class Finding:
     """A figure has dropped, and no version or serial that the run reads has changed since its baseline."""
     unavailable: bool = False
     """The check lacked a program, a right or an access. That says nothing of the rack."""
+    program: str = ""
+    """The one whose output was not understood."""
 
 
 class Confidence(StrEnum):
@@ -238,6 +243,8 @@ class Diagnosis:
     repair: str = ""
     """The kind of its usual repair, as `--repair` takes it."""
     cost: RetestCost | None = None
+    is_common: bool = False
+    """It stands for nearly every part of its racks."""
 
     @property
     def is_leak(self) -> bool:

@@ -14,6 +14,9 @@ from rackcheck.model.profile import POLICIES, Policy, Profile
 from rackcheck.model.site import FABRIC, Kubernetes, Rack, Site
 from rackcheck.model.waiver import Waiver
 
+_TRIAL_SOAK_HOURS = 0.04
+"""It sizes the steps of a trial's one cycle."""
+
 
 def names_check(pattern: str, check: str) -> bool:
     """A key of [skip] names a check, a phase, or checks by a pattern."""
@@ -101,6 +104,16 @@ class Scope:
     assumed: tuple[Repaired, ...] = ()
     """Those of the repairs that nobody stated and no serial shows."""
 
+    trays: tuple[str, ...] = ()
+    """Those given with --nodes. Without any, the run has its racks' every tray."""
+    named_checks: tuple[str, ...] = ()
+    """Those given with --check."""
+
+    @property
+    def is_partial(self) -> bool:
+        """It can fail a rack, and can clear it of nothing."""
+        return bool(self.trays or self.named_checks) or self.profile is Profile.TRIAL
+
     def was_due(self, check: str, visit: int) -> bool:
         return check in self.checks and visit >= self.added_in_visit.get(check, 1)
 
@@ -121,7 +134,8 @@ class Plan:
 
     @property
     def is_acceptance(self) -> bool:
-        return self.scope.profile is Profile.ACCEPTANCE and self.scope.has_every_phase and not self.skips_an_essential
+        is_whole = self.scope.has_every_phase and not self.scope.is_partial and not self.skips_an_essential
+        return self.scope.profile is Profile.ACCEPTANCE and is_whole
 
     @property
     def skips_an_essential(self) -> bool:
@@ -147,11 +161,13 @@ class Plan:
     @property
     def repeats(self) -> int:
         method = self.criteria.method
+        if self.policy.is_trial:
+            return 1
         return method.repeats if self.policy.full_repeats else method.short_repeats
 
     @property
     def soak_hours(self) -> float:
-        return whole_soak_hours(self.site, self.criteria)
+        return _TRIAL_SOAK_HOURS if self.policy.is_trial else whole_soak_hours(self.site, self.criteria)
 
     def limit(self, name: str) -> Limit:
         return self._named_limits[name]
@@ -173,7 +189,17 @@ class Plan:
 
     @cached_property
     def all_domains(self) -> tuple[Domain, ...]:
-        return domains_of(self.site)
+        """Of a domain in which the run has chosen trays, only those."""
+        return tuple(
+            replace(domain, trays=tuple(tray for tray in domain.trays if tray in self.scope.trays) or domain.trays)
+            for domain in domains_of(self.site)
+        )
+
+    def all_trays_of(self, domain: Domain) -> tuple[str, ...]:
+        """With those that the run has not chosen."""
+        if not self.scope.trays:
+            return domain.trays
+        return tuple(tray for rack in self.site.racks if rack.name in domain.racks for tray in rack.trays)
 
     @cached_property
     def domains(self) -> tuple[Domain, ...]:
@@ -190,7 +216,7 @@ class Plan:
         known = {
             name: domain
             for domain in self.all_domains
-            for name in (domain.name, *domain.racks, *domain.trays, *domain.switch_trays)
+            for name in (domain.name, *domain.racks, *self.all_trays_of(domain), *domain.switch_trays)
         }
         return known | {shelf: known[rack.name] for rack in self.site.racks for shelf in rack.shelves}
 

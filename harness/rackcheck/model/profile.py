@@ -9,6 +9,7 @@ class Profile(StrEnum):
     BRINGUP = "bringup"
     NIGHTLY = "nightly"
     QUICK = "quick"
+    TRIAL = "trial"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Policy:
     has_time_budget: bool = False
     follows_history: bool = False
     """It compares its figures with their baselines, and its punch list with the last such run's."""
+    is_trial: bool = False
+    """It launches each of an acceptance's programs once, shortened, and follows nothing up."""
 
 
 POLICIES = {
@@ -27,4 +30,5 @@ POLICIES = {
     Profile.BRINGUP: Policy(uses_scheduler=False),
     Profile.NIGHTLY: Policy(in_service=True, has_time_budget=True, follows_history=True),
     Profile.QUICK: Policy(),
+    Profile.TRIAL: Policy(is_trial=True),
 }

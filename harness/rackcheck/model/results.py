@@ -17,6 +17,7 @@ from rackcheck.model.artifacts import (
     LinkMap,
     Matrix,
     Measurement,
+    ProgramVersion,
     SoakTrace,
     Transceiver,
     Untested,
@@ -128,6 +129,19 @@ class StepResult:
 
 
 @dataclass(frozen=True, slots=True)
+class Tried:
+    """One program of a trial."""
+
+    program: str
+    version: str
+    is_understood: bool | None
+    """None if it did not run to its end."""
+    figure: Finding | None
+    seconds: float
+    planned_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Retest:
     parent: str
     found: tuple[Diagnosis, ...]
@@ -230,6 +244,10 @@ class Results:
     in_runs_folder: bool = False
     page_suffix: str = ""
     votes: tuple[Agreed, ...] = ()
+    programs: tuple[ProgramVersion, ...] = ()
+    is_partial: bool = False
+    """It is a trial, or had only chosen trays or checks."""
+    trial: tuple[Tried, ...] = ()
 
     @property
     def verdicts(self) -> dict[str, Verdict | None]:

@@ -84,6 +84,7 @@ class Rack(Table):
     bmcs: HostRange | None = None
     switch_bmcs: HostRange | None = None
     power_shelves: HostRange | None = None
+    serials: dict[Name, Setting] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _each_tray_has_one_bmc(self) -> Self:
@@ -94,6 +95,8 @@ class Rack(Table):
                     f"{self.name}: `{key}` names {listed} hosts and `{trays}` names {due}; "
                     "give one BMC for each tray, in the same order"
                 )
+        if strangers := self.serials.keys() - {*self.trays, *self.switch_trays}:
+            raise ValueError(f"{self.name}: `serials` names {hosts.fold(strangers)}, which the rack does not have")
         return self
 
     @property
@@ -226,6 +229,7 @@ class Fabric(Table):
     oversubscription: float = Field(1, ge=1)
     unit_tier: int | None = Field(None, ge=1)
     cabling_plan: str | None = None
+    cage_labels: dict[Reason, Word] = Field(default_factory=dict)
     perftest_args: tuple[str, ...] | None = None
     gid_index: int | None = Field(None, ge=0, le=255)
     traffic_class: int | None = Field(None, ge=0, le=255)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from rackcheck.model.finding import Finding, Phase, Place, host_of
+from rackcheck.model.finding import UNREAD, Finding, Phase, Place, host_of
 
 
 def is_missing(finding: Finding) -> bool:
@@ -33,7 +33,10 @@ class WaiverKey:
         """Whether a finding is this one, or the same measured again and no worse."""
         # A rack's partner differs from run to run.
         in_a_pair = Place.of(self.where).is_joint and Place.of(finding.where).is_joint and self.part == finding.part
-        if (self.check, self.cause, self.metric) != (finding.check, finding.cause, finding.metric):
+        is_unread = {self.cause, finding.cause} <= UNREAD
+        if (self.check, self.metric) != (finding.check, finding.metric) or not (
+            is_unread or self.cause == finding.cause
+        ):
             return False
         if not (self.where == finding.where or in_a_pair):
             return False

@@ -14,10 +14,10 @@ from rackcheck.model import coverage, hosts
 from rackcheck.model.earlier import EarlierFailure
 from rackcheck.model.finding import SOAK_LOAD, Diagnosis, Phase, Status, Verdict
 from rackcheck.model.plan import Repaired
-from rackcheck.model.results import Results
+from rackcheck.model.results import Results, Tried
 from rackcheck.model.site import FABRIC
 from rackcheck.model.site_status import SiteStatus
-from rackcheck.model.wording import simulated_mark
+from rackcheck.model.wording import amount, simulated_mark
 
 
 def sentences(results: Results) -> list[str]:
@@ -25,7 +25,7 @@ def sentences(results: Results) -> list[str]:
     hours = min(
         (f.value for f in results.findings if f.check == SOAK_LOAD and f.status is Status.PASS and f.value), default=0
     )
-    if not hours:
+    if not hours or results.is_partial:
         return []
     daily, weekly = (1 - math.exp(-hours / every) for every in (24, 168))
     return [
@@ -63,6 +63,15 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     return built
 
 
+def _tried(each: Tried) -> list[object]:
+    figure, understood = each.figure, {True: "yes", False: "NO", None: "it failed to run"}[each.is_understood]
+    measured = figure and figure.value is not None and f"{amount(figure.value, figure.unit)} in {figure.check}"
+    limit = figure and figure.limit is not None and f"{amount(figure.limit, figure.unit)}: {figure.status}"
+    limit = limit or (figure and "none at this size")
+    planned = each.planned_s and f"{each.planned_s:.0f} s"
+    return [each.program, each.version or None, understood, measured or None, limit, f"{each.seconds:.0f} s", planned]
+
+
 def show(console: Console, results: Results) -> None:
     phases = [phase for phase in Phase if phase in results.phases]
     rows: list[list[object]] = [
@@ -86,6 +95,10 @@ def show(console: Console, results: Results) -> None:
             [[*row[:2], *row[2:][-2:]] if narrow else row for row in rows],
         )
     )
+    if results.trial:
+        console.print()
+        columns = ["Program", "Version", "Understood", "Figure", "Limit", "Took", "Planned"]
+        console.print(table(columns, map(_tried, results.trial)))
     if results.imported:
         figures = [f for f in results.findings if f.path and f.value is not None]
         _section(

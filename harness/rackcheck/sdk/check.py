@@ -10,7 +10,7 @@ from rackcheck.comparison.rule import Rule
 from rackcheck.model.artifacts import Artifact, Measurement, Untested
 from rackcheck.model.criteria import Limit, RepairKind
 from rackcheck.model.finding import Confidence, FaultKind, Finding, Phase, Status, phase_of
-from rackcheck.model.plan import Domain, Plan
+from rackcheck.model.plan import Domain, Plan, is_skipped
 from rackcheck.model.profile import Profile
 from rackcheck.model.site import Site
 from rackcheck.model.site_check import check_name
@@ -113,7 +113,7 @@ class Lack:
     def reported(self, plan: Plan, domain: Domain) -> list[Finding | Untested]:
         """What to say of the lack. Every profile lists it. In an acceptance it is also an error."""
         listed = Untested(self.what, f"{self.reason}; {self.fix}", domain.racks)
-        if plan.scope.profile is not Profile.ACCEPTANCE or plan.scope.imported:
+        if plan.scope.profile not in (Profile.ACCEPTANCE, Profile.TRIAL) or plan.scope.imported:
             return [listed]
         return [Finding(Status.ERROR, domain.name, self.in_words, cause=self.cause), listed]
 
@@ -123,10 +123,16 @@ Gate = Callable[["Context", Domain], str | None]
 FirstReadings = Callable[["Context", Domain], object]
 Lacks = Callable[["Context", Domain], Iterable[Lack]]
 
-EVERY = frozenset(Profile)
+EVERY = frozenset(Profile) - {Profile.TRIAL}
+"""A trial takes its checks from those of an acceptance."""
 WITH_SLURM = EVERY - {Profile.BRINGUP}
 ACCEPTANCE = frozenset({Profile.ACCEPTANCE})
 NIGHTLY = frozenset({Profile.NIGHTLY})
+_NOT_IN_A_TRIAL = (
+    *("scale-up.pair-*", "scale-up.curve", "scale-up.tray-*", "*.launches", "scale-out.all*", "scale-out.*unit*"),
+    *("scale-out.site", "soak.figures", "soak.drift", "soak.inventory"),
+)
+"""These launch no program that another check does not."""
 
 
 class Needs(Enum):
@@ -240,6 +246,11 @@ class Check:
         """When it runs, before its place in its phase's list is counted."""
         stage = self.stage or (CheckStage.READ if self.needs is Needs.READING else CheckStage.LOAD)
         return min(stage, CheckStage.LOAD), list(Phase).index(self.phase), stage
+
+    def is_in(self, profile: Profile) -> bool:
+        if profile is Profile.TRIAL and Profile.ACCEPTANCE in self.profiles:
+            return self.stage is not CheckStage.COMPARE and not is_skipped(_NOT_IN_A_TRIAL, self.name)
+        return profile in self.profiles
 
     @property
     def comes_after_readings(self) -> bool:

@@ -1,10 +1,12 @@
 """The `check` decorator, and the site file's [[checks]] tables, which use it. All else follows from a declaration."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
+
+import regex
 
 from rackcheck.model import hosts
 from rackcheck.model.criteria import Limit
@@ -137,11 +139,26 @@ _LAUNCH_FAULTS = ("mpi-launch", "container", "tool-missing")
 _SOURCE = "The site file"
 
 
+_PATTERN_SECONDS = 1
+"""For one output, and again for each megabyte of it."""
+_too_slow: set[str] = set()
+
+
+def _matches(pattern: str, text: str) -> list[str]:
+    """A pattern that has run out of time once is not tried again, since thousands of trays may print the same."""
+    if pattern not in _too_slow:
+        with suppress(TimeoutError):
+            seconds = _PATTERN_SECONDS * (1 + len(text) / 2**20)
+            return [match["value"] for match in regex.finditer(pattern, text, regex.M, timeout=seconds)]
+    _too_slow.add(pattern)
+    raise ValueError("the pattern takes too long to search it; avoid a repeat inside a repeat, such as (.*)+")
+
+
 def check_of(table: SiteCheck) -> Check:
     def value_in(text: str) -> float | bool:
         if table.pattern is None:
             return True
-        if not (found := [match["value"] for match in re.finditer(table.pattern, text, re.M)]):
+        if not (found := _matches(table.pattern, text)):
             raise ValueError("nothing matches the pattern")
         values = [value for each in found if (value := number(each)) is not None]
         if len(values) < len(found):

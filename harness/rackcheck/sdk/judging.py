@@ -19,7 +19,7 @@ from rackcheck.sdk.check import CheckOutput, Needs, Tool
 from rackcheck.sdk.comparing import baselines_of, notes_on
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least, at_most, passed
-from rackcheck.sdk.readings import Probe, Readings, T, fault_of, read
+from rackcheck.sdk.readings import Probe, Readings, T, fault_of, not_understood, read
 from rackcheck.sdk.summaries import Parsed
 from rackcheck.tools.text import last_words
 
@@ -136,8 +136,7 @@ class Measuring:
             return (tool.parse(parsed.value),)
         except _PARSE_ERRORS as error:
             said = last_words(parsed.value) or "it printed nothing"
-            message = f"{program}: its output cannot be read ({error}): {said}"
-            return Unmeasured(Finding(Status.ERROR, host, message, cause="not-measured", metric=program))
+            return Unmeasured(replace(not_understood(host, program, f"{error}: {said}"), metric=program))
 
 
 _CONFIRMATIONS = 3

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 from rackcheck.model import hosts
-from rackcheck.model.finding import Finding, Status
+from rackcheck.model.finding import NOT_UNDERSTOOD, Finding, Status
 from rackcheck.model.plan import Domain, Plan
 from rackcheck.model.step import Command, Exit, ExitReason, Step, StepKind
 from rackcheck.sdk.context import Context
@@ -31,6 +31,12 @@ def cause_of(end: Exit, complaint: str = "") -> str:
     return failure.cause if failure else "tool-missing" if end.code == _NOT_FOUND else "not-measured"
 
 
+def not_understood(where: str, program: str, what: str) -> Finding:
+    """The one result of output that lacks a key, or has a word that is not known. The engine adds the version."""
+    message = f"the output of {program} is not understood: {what}"
+    return Finding(Status.ERROR, where, message, cause=NOT_UNDERSTOOD, program=program)
+
+
 def parts_named(failure: ToolError, trays: Mapping[str, str]) -> tuple[str, ...]:
     """The trays, or the GPU, that a failure points to. `trays` gives the tray of each short host name."""
     named = [trays[name] for name in map(hosts.short, failure.hosts) if name in trays and failure.blames_host]
@@ -46,9 +52,11 @@ def finding_of(failure: ToolError, where: str, message: str, trays: Mapping[str,
     return Finding(status, where, message, cause=failure.cause, part=parts[0] if len(parts) == 1 else None)
 
 
-def fault_of(tool: str, parsed: Parsed[Any], where: str, trays: Mapping[str, str] | None = None) -> Finding | None:
+def fault_of(
+    tool: str, parsed: Parsed[Any], where: str, trays: Mapping[str, str] | None = None, program: str = ""
+) -> Finding | None:
     """What went wrong with a command, if anything did. With no `trays`, it ran on `where` alone."""
-    problems = getattr(parsed.value, "problems", ())
+    problems: Problems = getattr(parsed.value, "problems", ())
     if not (
         exit_error := parsed.exit_error or (problems and (parsed.complaint if parsed.failure else problems[0].message))
     ):
@@ -56,6 +64,8 @@ def fault_of(tool: str, parsed: Parsed[Any], where: str, trays: Mapping[str, str
     if parsed.failure and parsed.exit.ending is ExitReason.EXITED:
         alone = {hosts.short(where): where} if where else {}
         return finding_of(parsed.failure, where, f"{tool}: {exit_error}", alone if trays is None else trays)
+    if not parsed.exit_error and problems[0].sought:
+        return replace(not_understood(where, program or tool, problems[0].message), metric=tool)
     # One message for a host that did not answer, whatever it was asked, so that it is one item.
     message = exit_error if parsed.exit.ending is ExitReason.NOT_STARTED else f"{tool}: {exit_error}"
     own = "" if parsed.exit.ending is ExitReason.NOT_STARTED else tool
@@ -82,6 +92,8 @@ class Probe(Generic[T]):
     slow: int = 1
     """How many times the usual time limit it gets."""
     on_host: bool = False
+    program: str = ""
+    """Whose output it is, where its name does not say."""
 
 
 @dataclass
@@ -90,12 +102,12 @@ class Readings(Generic[T]):
     gaps: list[Finding] = field(default_factory=list)
     """A finding for each host that has no value, or whose command ended badly. A check yields these first."""
 
-    def take(self, host: str, what: str, parsed: Parsed[T], cause: str | None = None) -> None:
+    def take(self, host: str, what: str, parsed: Parsed[T], cause: str | None = None, program: str = "") -> None:
         problems = parsed.value.problems
         if parsed.exit.ending is ExitReason.EXITED and not problems:
             # nvidia-smi can exit non-zero over a fault that its text describes.
             self.values[host] = parsed.value
-        if fault := fault_of(what, parsed, host):
+        if fault := fault_of(what, parsed, host, program=program):
             self.gaps.append(replace(fault, cause=cause or fault.cause))
 
 
@@ -128,5 +140,5 @@ def read(
         elif not (
             run.plan.policy.in_service and host in run.busy and answers[host].exit.ending is ExitReason.NOT_STARTED
         ):
-            readings.take(host, probe.name, answers[host])
+            readings.take(host, probe.name, answers[host], program=probe.program)
     return readings

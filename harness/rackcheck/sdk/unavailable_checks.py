@@ -48,10 +48,16 @@ def untested(plan: Plan, checks: Iterable[Check]) -> list[Untested]:
     return [gap for lacking, gap in _declared(plan).items() if lacking in required]
 
 
+def is_asked_for(plan: Plan, check: Check) -> bool:
+    """Whether the run's profile has the check, and --check names it if it names any."""
+    named = plan.scope.named_checks
+    return check.is_in(plan.scope.profile) and (not named or is_skipped(named, check.name))
+
+
 def undeclared(plan: Plan, checks: Iterable[Check]) -> Iterator[tuple[Check, Lack]]:
     """What keeps some of these checks out of reach though the site has not said so, with the first check of each."""
     declared = _declared(plan).keys()
-    wanted = [check for check in checks if plan.scope.profile in check.profiles and declared.isdisjoint(check.requires)]
+    wanted = [check for check in checks if is_asked_for(plan, check) and declared.isdisjoint(check.requires)]
     wanted = [check for check in wanted if not is_skipped(plan.site.skip, check.name)]
     for what, lacking in _without_the_host(plan).items():
         if own := [check for check in wanted if lacking.intersection(check.requires)]:

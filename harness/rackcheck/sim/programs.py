@@ -65,6 +65,8 @@ def answer(world: World, call: Call) -> Reply:
     if argv[:2] == ("sh", "-c"):
         return _SCRIPTS[argv[3]](world, replace(call, argv=argv[3:], env=call.env | {"script": argv[2]}))
     program = _program(world, argv[0])
+    if program and argv[1:] in (("--version",), ("version",), ("-v",)):
+        return Reply(f"{PurePath(argv[0]).name} version: 0.0-simulated\n")
     return (
         program(world, replace(call, argv=argv))
         if program
@@ -104,6 +106,14 @@ def _locate(world: World, call: Call) -> Reply:
     for key, *places in map(str.split, call.argv[1:]):
         lines += [f"{key} {place}\n" for place in places if "/" not in place and _program(world, place)][:1]
     return Reply("".join(lines) + "end\n")
+
+
+def _versions(world: World, call: Call) -> Reply:
+    asked = [shlex.split(words) for words in call.argv[1:]]
+    there = {name: program == "uname" or _program(world, program) for name, program, *_ in asked}
+    return Reply(
+        "".join(f"version of {name}: {'0.0-simulated' * bool(own)}\n" for name, own in there.items()) + "end\n"
+    )
 
 
 def _nics(world: World, call: Call) -> Reply:
@@ -220,4 +230,5 @@ _SCRIPTS: dict[str, Program] = {
     "rackcheck-local-copy": _local_copy,
     "rackcheck-slurm-config": lambda world, call: jobs.config(world),
     "rackcheck-locate": _locate,
+    "rackcheck-versions": _versions,
 }

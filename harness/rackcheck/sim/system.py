@@ -28,7 +28,8 @@ def dmesg(world: World, call: Call) -> Reply:
             lines.append(
                 f"[  412.190013] NVRM: Xid (PCI:{buses[0]}): 145, RLW_RXPIPE Nonfatal XC0 i0 Link -1 (0x040000c2)"
             )
-    return Reply("\n".join(lines) + "\n")
+    level = "<4>" * ("-r" in call.argv)
+    return Reply("".join(f"{level}{line}\n" for line in lines))
 
 
 def with_end(reply: Reply) -> Reply:

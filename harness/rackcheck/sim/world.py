@@ -5,7 +5,7 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from statistics import NormalDist, fmean
 
@@ -51,6 +51,7 @@ class Reply:
 class World:
     def __init__(self, plan: Plan, tools: Sequence[Tool] = ()) -> None:
         """`tools` are those that the checks declare. Some bring their own simulated output."""
+        plan = replace(plan, scope=replace(plan.scope, trays=()))
         self.plan, self.site = plan, plan.site
         self._name = plan.earlier.first_name or plan.site.name
         """A site that is renamed keeps its hardware."""

@@ -24,6 +24,7 @@ MAX_TEXT_BYTES = 256 * 2**20
 """For output that is read whole. An nccl-tests log is read in pieces, and may be as large as MAX_LOG_BYTES."""
 MAX_LOG_BYTES = 64 * 2**30
 MAX_LINE = 2**20
+_SHORTEST_MEAN_LINE, _MOST_GROWTH = 3, 200
 _BEING_WRITTEN = re.compile(r"\..+\.\d+\.partial")
 """The name under which `write` fills a file. No attachment's name begins with a dot."""
 
@@ -57,6 +58,12 @@ def pieces(path: Path, limit: int = MAX_LOG_BYTES) -> Iterator[str]:
                 elif len(rest) + len(piece) - piece.rfind("\n") > MAX_LINE + 1:
                     raise InputError(f"{path}: a line is longer than {MAX_LINE:,} characters")
                 read += len(piece) + len(rest)
+                if piece.count("\n") > MAX_LINE // _SHORTEST_MEAN_LINE:
+                    raise InputError(f"{path}: a megabyte of it is nearly all empty lines, which no tool prints")
+                if opener is gzip.open and read > max(_MOST_GROWTH * path.stat().st_size, MAX_SETTINGS_BYTES):
+                    raise InputError(
+                        f"{path}: it unpacks to over {_MOST_GROWTH} times its size; unzip it if that is meant"
+                    )
                 size = max(size, read)
                 yield piece + rest
     except (OSError, EOFError, zlib.error) as error:

@@ -8,6 +8,8 @@ from rackcheck.tools.sections import Sections
 from rackcheck.tools.text import number
 
 _FIELDS, _OFFSET, _LEAP_STATUS = 14, 4, 13
+_LEAP_STATUSES = ("Normal", "Insert second", "Delete second", "Not synchronised")
+_LOCAL_REFERENCE = "7F7F0101"
 
 
 def argv(site: Site) -> tuple[str, ...]:
@@ -18,13 +20,17 @@ def argv(site: Site) -> tuple[str, ...]:
 class Tracking:
     offset_s: float
     synchronised: bool
+    is_own_source: bool = False
+    """With `local` in its settings, chronyd calls itself synchronised though it follows nothing."""
 
 
 def parse_one(text: str) -> Tracking | None:
     """Reads `0A400001,10.64.0.1,3,1788459803.008,-0.000000113,` and nine more fields, the last of them `Normal`."""
     fields = text.strip().split(",")
     offset_s = number(fields[_OFFSET]) if len(fields) == _FIELDS else None
-    return None if offset_s is None else Tracking(offset_s, fields[_LEAP_STATUS] != "Not synchronised")
+    if offset_s is None or fields[_LEAP_STATUS] not in _LEAP_STATUSES:
+        return None
+    return Tracking(offset_s, fields[_LEAP_STATUS] != "Not synchronised", fields[0].upper() == _LOCAL_REFERENCE)
 
 
 def parse(text: str) -> Sections[Tracking | None]:

@@ -3,25 +3,41 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
+
+from pydantic_core import to_jsonable_python
 
 from rackcheck.tools import (
+    adaptive_routing,
+    burn,
+    chrony,
     dcgm,
+    fingerprint,
+    gemm,
     gpu_query,
+    host,
     ibnetdiscover,
     ibstat,
     imex,
     kernel_log,
+    kubernetes,
     lldp,
     mlxlink,
     nccl_log,
+    nics,
     nvbandwidth,
     nvlink,
+    nvme,
+    nvos,
     perftest,
     redfish,
+    sections,
     signatures,
+    slurm,
+    system,
+    versions,
 )
-from rackcheck.tools.text import Problems, last_words
+from rackcheck.tools.text import Problems, lacking, last_words
 
 
 class Reading(Protocol):
@@ -36,8 +52,46 @@ class Kind:
     name: str
     mark: str
     parse: Callable[[str], Reading]
+    is_judged: bool = True
+    """Whether `import` can judge it. Only a run knows enough of the others."""
 
 
+@dataclass(frozen=True)
+class _Plain:
+    """A reading whose summary is all that its parser gives."""
+
+    parsed: Any
+
+    @property
+    def problems(self) -> Problems:
+        return tuple(self.parsed.problems)
+
+    def summary(self) -> dict[str, object]:
+        if isinstance(self.parsed, sections.Sections):
+            return {name: to_jsonable_python(each.value) for name, each in self.parsed.sections.items()}
+        return {key: value for key, value in to_jsonable_python(self.parsed).items() if key != "problems"}
+
+
+def _shown(name: str, mark: str, parse: Callable[[str], Any]) -> Kind:
+    return Kind(name, mark, lambda text: _Plain(parse(text)), is_judged=False)
+
+
+def _of_each(parse_one: Callable[[str], Any], sought: str) -> Callable[[str], sections.Sections[Any]]:
+    """For what one device printed, or several in sections."""
+
+    def parse(text: str) -> sections.Sections[Any]:
+        found = sections.parse(text, parse_one).sections or {"reading": sections.Section(parse_one(text), 0, "")}
+        is_read = all(each.value is not None for each in found.values())
+        return sections.Sections(found, () if is_read else lacking(sought))
+
+    return parse
+
+
+def _of_a_switch_tray(text: str) -> nvos.Shown[Any]:
+    return next(parse for key, parse in nvos.BY_KEY.items() if re.search(key, text))(text)
+
+
+_SECTION = r"== [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d\n"
 NCCL = Kind(
     "nccl",
     r"nccl-tests version|Collective test |nThread \d|# +Rank +\d|out-of-place|Out of bounds values|NCCL (?:INFO|WARN)"
@@ -56,7 +110,11 @@ DCGM = Kind("dcgm", dcgm.MARK, dcgm.parse)
 KINDS = (
     # These come first, since an event log or a DCGM error may quote any other tool.
     REDFISH,
+    _shown("burn", r"rackcheck-sample \d", burn.parse),
     DCGM,
+    _shown("versions", r"version of sysfs: ", versions.parse),
+    _shown("nvbandwidth-testcases", r"\d+, host_to_device_memcpy_ce:", nvbandwidth.parse_list),
+    _shown("mlxlink-ports", rf'(?s){_SECTION}.{{0,600}}"(?:Operational Info|result)"', mlxlink.parse_each),
     GPU_QUERY,
     NCCL,
     NVBANDWIDTH,
@@ -69,6 +127,26 @@ KINDS = (
     Kind("ibnetdiscover", r"# Topology file: generated|switchguid=0x", ibnetdiscover.parse),
     Kind("lldp", r'"lldp"\s*:', lldp.parse),
     Kind("perftest", r"BW average\[|RDMA_\w+ BW Test", perftest.parse),
+    _shown("nvos", "|".join(nvos.BY_KEY), _of_a_switch_tray),
+    _shown("gemm", r"rackcheck-probe \{", gemm.parse),
+    _shown("nvme", r'"(?:critical_warning|media_errors)"\s*:', _of_each(nvme.parse_one, nvme.SOUGHT)),
+    _shown(
+        "chrony", r"== tracking\n|\d,(?:Normal|Not synchronised)\s", _of_each(chrony.parse_one, "line of 14 fields")
+    ),
+    _shown("host", r"devices/system/cpu/online:", host.parse),
+    _shown("nics", r"\.\d/vendor:0x", nics.parse),
+    _shown("identity", r"boot [0-9a-f-]{16,36}\n", system.parse_identity),
+    _shown("job-step", r"locked-memory (?:\d|unlimited)", system.parse_job_step),
+    _shown("programs", r"(?m)^(?:\S+: )?(?:found|missing) \S+$", system.parse_found),
+    _shown("checksums", r"(?m)^(?:\S+: )?(?:nvlink|kernel) \d+ \d+$", fingerprint.parse),
+    _shown("adaptive-routing", r"AR Status|adaptive_routing_forced_en", adaptive_routing.parse),
+    _shown("kubernetes-nodes", r"(?m)^node\|\S+\|", kubernetes.parse_cluster),
+    _shown("slurm-job", r"\A[A-Z]+\|\S*\|[\dUNLIMTED:-]+\s*\Z", slurm.parse_job),
+    _shown("slurm-nodes", r"\A[\w.-]+\|[a-z_]+\W?\|", slurm.parse_nodes),
+    _shown("slurm-partition", r"\A[\w-]+\*?\|(?:infinite|[\d:-]+)\n", slurm.parse_partition),
+    _shown("slurm-settings", r"MaxStepCount +=", slurm.parse_config),
+    _shown("slurm-reservation", r"ReservationName=", slurm.parse_reservation),
+    _shown("slurm-allocation", slurm.GRANTED.pattern, slurm.parse_granted),
 )
 ERROR_OUTPUT = Kind("error-output", "", signatures.parse)
 """What is left of a program that failed before it printed any result. The table of signatures knows it."""
@@ -80,9 +158,6 @@ _INSTEAD = {
     r'"out_of_bounds"': "this is the JSON of nccl-tests; save its standard output instead",
     r"\| Diagnostic +\| Result": "this is the table of dcgmi diag; save the JSON: dcgmi diag -r 3 -j",
     r"Operational Info|Raw Physical BER": "this is mlxlink's text; save the JSON: mlxlink -d DEVICE -m -c --json",
-    r'"(?:nmxc-conn|nmx-controller|num-gpus|acp\d+|status-led)"': (
-        "this is a switch tray's JSON, which only a run reads; list the rack's switches in the site file"
-    ),
     r'"@odata\.id"': 'this is one Redfish resource; save a JSON map of them, as {"/redfish/v1/Chassis": {...}, ...}',
     r"CPU Affinity": "this is nvidia-smi topo, which shows no link's state; save nvidia-smi nvlink --status",
     r"BlockName=|SwitchName=|- topology:": "this is Slurm's topology, which holds no measurement",
@@ -104,9 +179,9 @@ def is_error_output(text: str) -> bool:
 
 def others_in(text: str, kind: Kind) -> list[str]:
     """The further tools whose output the text holds. A listing of error counters has the mark of a status too."""
-    if kind is REDFISH:
+    if kind is REDFISH or not kind.is_judged:
         return []
-    found = (other.name for other in KINDS if other is not kind and re.search(other.mark, text))
+    found = (other.name for other in KINDS if other is not kind and other.is_judged and re.search(other.mark, text))
     return [name for name in found if (kind.name, name) != ("nvlink-errors", "nvlink-status")]
 
 
@@ -117,4 +192,5 @@ def why_unknown(text: str) -> str:
     # A job that never started leaves a few lines, and they say why.
     if len(text) < _SHORT and (complaint := _COMPLAINT.search(text)):
         return f"it holds no output that rackcheck reads, only this: {last_words(complaint[0])}"
-    return f"it is not the output of a tool that rackcheck reads ({', '.join(kind.name for kind in KINDS)})"
+    judged = ", ".join(kind.name for kind in KINDS if kind.is_judged)
+    return f"it is not the output of a tool that rackcheck reads ({judged})"

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from rackcheck.model.site import Site
-from rackcheck.tools.text import Code, Problem, Problems, number, unrecognised
+from rackcheck.tools.text import Code, Problem, Problems, lacking, number, tells_of_a_fault, unrecognised
 
 _QUANTITY = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)(?: W| MHz| bank\(s\)|x)?")
 
@@ -44,11 +44,17 @@ class GpuSettings:
     banks_without_spares: float | None = None
 
 
-def text_under(parent: Element, *tags: str) -> str:
-    """The text under these nested tags, or "". Finding one tag at a time is ten times as quick as finding a path."""
+def element_under(parent: Element, *tags: str) -> Element | None:
+    """Finding one tag at a time is ten times as quick as finding a path."""
     element: Element | None = parent
     for tag in tags:
         element = None if element is None else element.find(tag)
+    return element
+
+
+def text_under(parent: Element, *tags: str) -> str:
+    """The text under these nested tags, or ""."""
+    element = element_under(parent, *tags)
     return "" if element is None else (element.text or "").strip()
 
 
@@ -117,6 +123,19 @@ _NEEDS_REPAIR = (
     "ecc_errors/tpc_repair_pending",
     "ecc_errors/unrepairable_memory",
 )
+_SOUGHT = (
+    # Every driver that runs these GPUs has them, though one may read N/A.
+    *("uuid", "gpu_recovery_action", "c2c_mode", "mig_mode/current_mig", "ecc_mode/current_ecc", "max_clocks/sm_clock"),
+    *(
+        "remapped_rows/remapped_row_pending",
+        "remapped_rows/remapped_row_failure",
+        "gpu_power_readings/current_power_limit",
+    ),
+    *("ecc_errors/volatile/dram_uncorrectable", "ecc_errors/volatile/sram_uncorrectable_parity"),
+    *("ecc_errors/aggregate/dram_correctable", "ecc_errors/aggregate/sram_threshold_exceeded"),
+    *("fabric/health/bandwidth", "fabric/health/route_unhealthy"),
+    *("pci/replay_counter", "pci/pci_gpu_link_info/link_widths/current_link_width"),
+)
 _POSITION = {"chassis": "chassis_serial_number", "slot": "slot_number", "tray": "tray_index", "module": "module_id"}
 _SLOWDOWNS = ("sw_therm_slowdown", "hw_therm_slowdown", "hw_power_brake")
 
@@ -152,6 +171,9 @@ class Gpu:
     uuid: str = ""
     part_number: str = ""
     """The board's, which is what a vendor replaces."""
+    fabric_unknown: tuple[str, ...] = ()
+    """The elements of its fabric that are missing, or that hold a word which is neither good nor bad."""
+    lacks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +183,10 @@ class GpuQuery:
     too_deep: bool = False
 
     def summary(self) -> dict[str, object]:
-        return {"gpus": len(self.gpus), "fabric_ready": sum(not gpu.fabric_faults for gpu in self.gpus)}
+        return {
+            "gpus": len(self.gpus),
+            "fabric_ready": sum(not (gpu.fabric_faults or gpu.fabric_unknown) for gpu in self.gpus),
+        }
 
 
 def parse(text: str) -> GpuQuery:
@@ -182,6 +207,8 @@ def parse(text: str) -> GpuQuery:
         return GpuQuery(
             problems=(Problem(Code.UNRECOGNISED, f"the XML is nested more than {MAX_DEPTH} deep"),), too_deep=True
         )
+    if root.find("gpu") is None and _text(root, "attached_gpus") != "0":
+        return GpuQuery(problems=lacking("<gpu> element"))
     driver = _text(root, "driver_version") or _text(root, "kmd_version")
     return GpuQuery(tuple(_gpu(element, driver) for element in root.findall("gpu")))
 
@@ -194,6 +221,7 @@ def _gpu(gpu: Element, driver: str) -> Gpu:
         "vbios": _text(gpu, "vbios_version"),
         "gsp_firmware": _text(gpu, "gsp_firmware_version"),
     }
+    fabric_faults, fabric_unknown = _fabric(gpu)
     counters = "clocks_event_reasons_counters/clocks_event_reasons_counters_"
     return Gpu(
         bus=gpu.get("id", "").lower().partition(".")[0][-10:],
@@ -207,7 +235,9 @@ def _gpu(gpu: Element, driver: str) -> Gpu:
         recovery_action=_text(gpu, "gpu_recovery_action"),
         position={name: value for name, tag in _POSITION.items() if (value := _text(gpu, f"platformInfo/{tag}"))},
         versions={name: value for name, value in versions.items() if value},
-        fabric_faults=_fabric_faults(gpu),
+        fabric_faults=fabric_faults,
+        fabric_unknown=fabric_unknown,
+        lacks=tuple(f"<{path}>" for path in _SOUGHT if element_under(gpu, *path.split("/")) is None),
         domain=f"{uuid.lower()}.{clique}" if has_domain else None,
         ecc_enabled={"Enabled": True, "Disabled": False}.get(_text(gpu, "ecc_mode/current_ecc")),
         uncorrectable_since_boot=_uncorrectable(gpu, "volatile"),
@@ -227,13 +257,25 @@ def _power_w(gpu: Element) -> float | None:
     return number(next(filter(None, texts), "").removesuffix(" W"))
 
 
-def _fabric_faults(gpu: Element) -> tuple[str, ...]:
+def _fabric(gpu: Element) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Its faults, and what is not understood."""
+    absent = [name for name in ("state", "status", "cliqueId", "clusterUuid") if gpu.find(f"fabric/{name}") is None]
     # The status means nothing until the state is Completed.
     for name, good in (("state", "Completed"), ("status", "Success")):
-        if (value := _text(gpu, f"fabric/{name}")) != good:
-            return (f"{name} {value or 'N/A'}",)
-    health = {name: _text(gpu, f"fabric/health/{name}") for name in _HEALTHY}
-    return tuple(f"{name} {value}" for name, value in health.items() if value not in ("", _HEALTHY[name]))
+        if name not in absent and (value := _text(gpu, f"fabric/{name}") or "N/A") != good:
+            said = (f"{name} {value}",)
+            return (said, ()) if tells_of_a_fault(value) else ((), said)
+    faults: list[str] = []
+    unknown = [f"no <fabric/{name}>" for name in absent]
+    for element in gpu.findall("fabric/health/*"):
+        name, value = element.tag, (element.text or "").strip()
+        if value in (*_UNKNOWN, _HEALTHY.get(name)):
+            continue
+        if name in _HEALTHY:
+            (faults if tells_of_a_fault(value) or value in ("True", "False") else unknown).append(f"{name} {value}")
+        elif tells_of_a_fault(value) and not value.startswith("Not Supported"):
+            unknown.append(f"{name} {value}")
+    return tuple(faults), tuple(unknown)
 
 
 def _uncorrectable(gpu: Element, period: str) -> int | None:

@@ -73,6 +73,13 @@ class Host:
     """The NVMe controllers on PCIe, by names like `nvme0`, which can change at each boot."""
     problems: Problems = ()
 
+    @property
+    def lacks(self) -> tuple[str, ...]:
+        """What every Linux host has."""
+        facts = {"cpu/online": self.cpus, "node*/cpulist": self.numa_nodes, "MemTotal": self.memory_gib}
+        facts |= {"kernel": bool(self.kernel), "address of a drive": all(each.pci for each in self.drives.values())}
+        return tuple(name for name, value in facts.items() if not value)
+
 
 def parse(text: str) -> Host:
     """Reads `devices/system/cpu/online:0-143` and `0000:03:00.0/current_link_speed:32.0 GT/s PCIe`."""
@@ -84,7 +91,9 @@ def parse(text: str) -> Host:
     files = by_device.pop("", {})
     nodes = [path.removesuffix("cpulist") for path, cpus in files.items() if path.endswith("/cpulist") and cpus]
     sizes_kib = [re.search(r"MemTotal: +(\d{1,20}) kB", files.get(f"{node}meminfo", "")) for node in nodes]
-    controllers = [path.removesuffix("transport") for path, kind in files.items() if kind == "pcie"]
+    controllers = [
+        path.removesuffix("transport") for path, kind in files.items() if kind == "pcie" and path.endswith("/transport")
+    ]
     return Host(
         cpus=_count_of(files.get("devices/system/cpu/online", "")),
         numa_nodes=len(nodes) or None,

@@ -1,6 +1,6 @@
 """Hardware errors in the kernel log that carry no Xid, as Linux and NVIDIA's open driver word them.
 
-Errors that the hardware corrected are not read: a healthy tray logs them too.
+Errors that the hardware corrected are kept apart: a healthy tray logs a few of them too.
 """
 
 import re
@@ -20,6 +20,9 @@ class Fault(StrEnum):
     PCIE = "pcie-error"
     NIC = "nic-fatal"
     NVME = "nvme-dead"
+    DRIVE = "drive"
+    OPTICS = "nic-optics"
+    HOST_STUCK = "host-stuck"
 
     @property
     def is_of_gpu(self) -> bool:
@@ -51,6 +54,8 @@ _DEVICE = rf"(?:[\w-]{{1,40}} {_ADDRESS}: +)?"
 _NVRM = r"NVRM: .*"
 _MLX5 = rf"mlx5_core {_ADDRESS}.*"
 _NVME = r"nvme nvme\d+: .*"
+_DISK = r"(?:nvme\d|md\d|dm-\d)\w*"
+_SMMU = r"(?:arm-smmu-v3|tegra241[_-]cmdqv).*"
 _AER = rf"{_DEVICE}(?:AER: (?:Multiple )?|(?:AER: )?PCIe Bus Error: severity=)Uncorrect(?:ed|able) "
 
 # The first row that matches decides. A pattern begins where the quotation should.
@@ -82,20 +87,45 @@ _SIGNATURES = (
     (Fault.NIC, Harm.FATAL, rf"{_MLX5} synd 0x\w+: (?:unrecoverable hardware|HW fatal|irisc not responding)"),
     (Fault.NIC, Harm.MINOR, rf"{_MLX5}(?: synd 0x\w+: firmware internal error|High temperature on sensors)"),
     (Fault.NIC, Harm.MINOR, rf"{_MLX5}timeout\. Will cause a leak of a command resource"),
+    (Fault.OPTICS, Harm.FATAL, rf"{_MLX5}Port module event\[error\]: "),
     (Fault.NVME, Harm.LASTING, rf"{_NVME}(?:Disabling device after reset failure|Removing after probe failure)"),
     (Fault.NVME, Harm.FATAL, rf"{_NVME}(?:controller is down|Device not ready; aborting (?:reset|initiali))"),
     (Fault.NVME, Harm.FATAL, rf"{_NVME}resetting controller due to persistent internal error"),
     (Fault.NVME, Harm.MINOR, rf"{_NVME}QID \d+ timeout, (?:reset|disable) controller"),
+    # A BMC's virtual media and loop devices give I/O errors on healthy trays, so only the drives' own count.
+    (Fault.DRIVE, Harm.LASTING, r"critical (?:medium|target) error, dev nvme|Disk failure on nvme"),
+    (Fault.DRIVE, Harm.LASTING, r"nvme\d+n\d+: .*\(sct 0x2 / sc 0x8[0-4]\)"),
+    (Fault.DRIVE, Harm.FATAL, rf"(?:I/O|timeout|protection) error(?:, | on )dev(?:ice)? {_DISK}"),
+    (Fault.DRIVE, Harm.FATAL, rf"XFS \({_DISK}\): .*(?:I/O [Ee]rror|[Ss]hut(?:ting)? down|[Cc]orruption)"),
+    (Fault.DRIVE, Harm.FATAL, rf"(?:EXT4-fs|BTRFS) error \(device {_DISK}|EXT4-fs \({_DISK}\): Remounting .*read-only"),
+    (Fault.HOST_STUCK, Harm.FATAL, rf"{_SMMU}(?:(?:CMD_SYNC|CMDQ) timeout|CMDQ error|Service Failure Mode)"),
+    (Fault.HOST_STUCK, Harm.FATAL, rf"{_SMMU}unexpected (?:global )?error|Watchdog detected hard LOCKUP"),
+    # A driver or a file server can cause these as well as the hardware can.
+    (
+        Fault.HOST_STUCK,
+        Harm.MINOR,
+        r"BUG: (?:soft|workqueue) lockup|rcu_\w+ (?:self-)?detected (?:expedited )?stalls? on",
+    ),
+    (Fault.HOST_STUCK, Harm.MINOR, r"INFO: task .* blocked for more than|Unable to handle kernel|Internal error: Oops"),
+    (Fault.HOST_STUCK, Harm.MINOR, r"kernel BUG at |Kernel panic - not syncing"),
 )
 _COMPILED = tuple((fault, harm, re.compile(pattern)) for fault, harm, pattern in _SIGNATURES)
 # Every line that is read holds one of these, and few other lines do. It spares a long log most of the patterns.
 _HINT = re.compile(
     r"NVRM: |mlx5_core|nvme nvme| UE |Memory failure|Uncorrect|Hardware Error|Machine Check|Kernel panic|SError"
-    r"|external abort|containment event|recovery failed|previous boot"
+    r"|external abort|containment event|recovery failed|previous boot|nvme\d|(?:md|dm-)\d|smmu|cmdqv|lockup|LOCKUP"
+    r"|stalls? on|blocked for more|Unable to handle kernel|Oops|kernel BUG"
 )
+STORM = 100
+"""So many corrected errors of one kind, in one place, are no longer chance."""
 _LONGEST = 1400
 """The kernel cuts a message at 1,024 characters, and a logger adds its prefix."""
 
+_CORRECTED = {
+    Fault.HOST_MEMORY: re.compile(r"EDAC \w+: \d+ CE |\[Hardware Error\]: +error_type: \d+, single-"),
+    Fault.PCIE: re.compile(rf"{_DEVICE}(?:AER: )?PCIe Bus Error: severity=Correct(?:ed|able)"),
+    Fault.MACHINE_CHECK: re.compile(r"\[Hardware Error\]: event severity: corrected"),
+}
 _FIRMWARE_LINE = re.compile(r"(\{\d+\})?\[Hardware Error\]: +(.*)")
 _UNCORRECTED = ("fatal", "recoverable")
 
@@ -104,6 +134,21 @@ def read_errors(lines: list[str]) -> tuple[KernelError, ...]:
     """Reads `mlx5_core 0002:03:00.0: poll_health:785:(pid 0): Fatal error 1 detected`, behind any prefix."""
     likely = [line[:_LONGEST].strip() for line in lines if _HINT.search(line) and "NVRM: Xid" not in line]
     return (*_by_signature(_joined(likely)), *_reported_by_firmware(likely))
+
+
+def read_corrected(lines: list[str]) -> tuple[KernelError, ...]:
+    """Reads `EDAC MC0: 1 CE single-bit ECC on unknown memory`. A line that counts several stands for each."""
+    errors: list[KernelError] = []
+    for line in (line[:_LONGEST] for line in lines if " CE " in line or "orrect" in line or "single-" in line):
+        for fault, pattern in _CORRECTED.items():
+            if found := pattern.search(line):
+                words, counted = line[found.start() :], re.search(r": (\d{1,9}) CE ", line)
+                pci = next((each.lower() for each in _PCI.findall(words)), None)
+                errors += [KernelError(fault, Harm.MINOR, line, words, pci)] * min(
+                    int(counted[1]) if counted else 1, STORM
+                )
+                break
+    return tuple(errors)
 
 
 def _joined(lines: list[str]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rackcheck.model.site import Site
-from rackcheck.tools.kernel_errors import Harm, KernelError, read_errors
+from rackcheck.tools.kernel_errors import Harm, KernelError, read_corrected, read_errors
 from rackcheck.tools.script import as_root, script
 from rackcheck.tools.text import Code, Problem, Problems, by_label, last_words, unrecognised, without_margin
 from rackcheck.tools.xid import Severity, Xid, read_xid
@@ -90,11 +90,27 @@ _UNFINISHED = re.compile(
     r"|NVRM: The NVIDIA GPU [\w:.]*$|installed in this system has$|Hardware error from APEI"
 )
 _TAIL = 1400
+# `dmesg -r` starts a line with eight times its facility, which is 0 for the kernel, plus its level.
+_LEVEL = re.compile(r"^<\d{1,3}>(?=\[)", re.M)
+_AT_ERROR_LEVEL = re.compile(r"^<[0-3]>(\[.*\S)", re.M)
+_HARMLESS = re.compile(
+    # An Xid has its own rules, and so has the rest of a report that the firmware or the PCIe driver makes.
+    r"NVRM: (?:Xid|GPU at PCI|GPU Board Serial)|\[Hardware Error\]|AER: |device \[\w{4}:\w{4}\] error status"
+    # A NIC logs each query that its firmware does not support, such as those of mlxlink.
+    r"|mlx5_cmd_(?:out_err|check).*(?:bad parameter|bad operation)|insufficient power on the PCIe slot"
+    # These are of containers, and of media that are not there.
+    r"|\] (?:audit|kauditd|overlayfs|cgroup|SQUASHFS|squashfs|FAT-fs)\b|dev (?:loop|sr)\d|callbacks suppressed"
+)
+
+
+def shape_of(line: str) -> str:
+    """A line without its time, addresses and counts, by which it is known on another tray."""
+    return re.sub(r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+|\s+", "", line)
 
 
 def argv(site: Site) -> tuple[str, ...]:
-    """Only dmesg runs as root, so a site's sudo rule need not allow a shell."""
-    return script("kernel-log", _READ, *as_root(site, "dmesg"))
+    """Only dmesg runs as root, so a site's sudo rule need not allow a shell. `-r` keeps each line's level."""
+    return script("kernel-log", _READ, *as_root(site, "dmesg", "-r"))
 
 
 def prints_end(recorded_argv: Sequence[str]) -> bool:
@@ -114,6 +130,9 @@ class KernelLog:
     """It holds the marker that follows a whole reading."""
     cut: bool = False
     """It visibly stops in the middle of a line or of a report. What it holds up to there still counts."""
+    corrected: tuple[KernelError, ...] = ()
+    unknown: tuple[str, ...] = ()
+    """The kernel's lines at the level of an error or worse, less those that are read above or known to be harmless."""
 
     def follows(self, earlier: "KernelLog") -> bool:
         """Whether it takes in the end of `earlier`, so that nothing since can have been dropped or cleared."""
@@ -133,6 +152,8 @@ def without_repeats_of(xids: Iterable[Xid], errors: Iterable[KernelError]) -> li
 
 def parse(text: str) -> KernelLog:
     """Reads `[ 8411.9] NVRM: Xid (PCI:0018:06:00): 79, GPU has fallen off the bus.`, behind any timestamp or none."""
+    at_error_level = _AT_ERROR_LEVEL.findall(text)
+    text = _LEVEL.sub("", text)
     printed = text.splitlines()
     lines = [line for line in printed if line.strip() and line not in (END, CUT)]
     times = [float(time) for time in _UPTIME.findall(text)]
@@ -146,11 +167,15 @@ def parse(text: str) -> KernelLog:
         f"it is cut short, so errors may be lost; it stops at: {last_words(last)}. If a saved log is whole, end it "
         "with a newline",
     )
+    errors, corrected = read_errors(lines), read_corrected(lines)
+    known = {each.line for each in (*errors, *corrected)}
     return KernelLog(
+        corrected=corrected,
+        unknown=tuple(line[:_TAIL] for line in at_error_level if line not in known and not _HARMLESS.search(line)),
         xids=tuple(xid for line in lines if "Xid" in line and (xid := read_xid(line))),
         problems=(problem,) if cut else (),
         span=(times[0], max(times)) if times else None,
-        errors=read_errors(lines),
+        errors=errors,
         from_boot=times[:1] == [0] or bool(_FIRST_WORDS.search(text)),
         has_end=has_end,
         cut=cut,

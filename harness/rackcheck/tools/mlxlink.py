@@ -1,17 +1,31 @@
 """`mlxlink -m -c --json`: a port's physical layer."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rackcheck.model.site import Site
 from rackcheck.tools import sections
 from rackcheck.tools.script import as_root
-from rackcheck.tools.text import Code, Problem, Problems, bit_error_rate, first_object, number, table, unrecognised
+from rackcheck.tools.text import (
+    Code,
+    Problem,
+    Problems,
+    bit_error_rate,
+    first_object,
+    number,
+    table,
+    tells_of_a_fault,
+    unrecognised,
+)
 
 _LANE_GBIT_S = {"IB-EDR": 25, "IB-HDR": 50, "IB-NDR": 100, "IB-XDR": 200}
 _COUNTERS = ("Effective Physical Errors", "Symbol Errors", "Link Down Counter", "Link Error Recovery Counter")
 NEVER_RESENT = _COUNTERS[1:]
 """The counters that stay at zero on every healthy link."""
+BAD_SIGNAL = 15
+_NOT_YET_UP = ("Physical LinkUp", "Close port", "Signal detect", "Receiver ready", "Sync peer", "SubFSM active", "Idle")
+_RANGED = ("Temperature [C]", "Voltage [mV]", "Bias Current [mA]")
 _MODULE = ("Vendor Name", "Vendor Part Number", "Vendor Serial Number")
 
 
@@ -44,6 +58,20 @@ class Link:
     """With InfiniBand's physical layer retransmission (PLR), what FEC cannot correct is sent again."""
     module: tuple[str, ...] = ("", "", "")
     """The transceiver's vendor, part number and serial."""
+    opcode: float | None = None
+    recommendation: str = ""
+    """The firmware's own verdict on the link. Opcode 0 is no issue."""
+    out_of_range: tuple[str, ...] = ()
+    """The transceiver's temperature, voltage or bias current, where it is outside the range that it gives itself."""
+
+    @property
+    def is_down(self) -> bool:
+        return tells_of_a_fault(self.state) or self.state in _NOT_YET_UP
+
+    @property
+    def lacks(self) -> tuple[str, ...]:
+        sought = (_COUNTERS[0], _COUNTERS[2]) if self.state == "Active" else ()
+        return tuple(f'"{name}"' for name in sought if name not in dict(self.errors))
 
     @property
     def faults(self) -> tuple[tuple[str, int], ...]:
@@ -70,7 +98,11 @@ def parse(text: str) -> Link:
     powers = (
         _power(way, table(output, "Module Info").get(f"{way} Power Current [dBm]"), lanes) for way in ("Rx", "Tx")
     )
+    verdict = table(output, "Troubleshooting Info")
     return Link(
+        opcode=number(verdict.get("Status Opcode")),
+        recommendation=str(verdict.get("Recommendation", "")).strip(),
+        out_of_range=tuple(_out_of_range(table(output, "Module Info"), lanes)),
         state=info["State"].strip(),
         speed=f"{speed} {width}".strip(),
         # InfiniBand's speed names say nothing of the width.
@@ -90,6 +122,18 @@ def parse(text: str) -> Link:
 
 def parse_each(text: str) -> sections.Sections[Link]:
     return sections.parse(text, parse)
+
+
+def _out_of_range(module: dict[str, object], lanes: float | None) -> Iterator[str]:
+    for name in _RANGED:
+        # They are written as the power is. A copper cable gives zeros, with no range.
+        own = _power(name, module.get(name), lanes)
+        if (
+            own
+            and own.low_dbm < own.high_dbm
+            and not all(own.low_dbm <= each <= own.high_dbm for each in own.lanes_dbm)
+        ):
+            yield f"{name} {module[name]}"
 
 
 def _power(direction: str, text: object, lanes: float | None) -> Power | None:

@@ -219,7 +219,7 @@ class _Reader:
         size, datatype, redop, seen = self.open_row
         seen += cells
         # A root is a bare integer; old all_reduce and alltoall tables have no such column.
-        has_root = "root" in self.columns if self.columns else bool(seen) and seen[0] in ("-1", "0")
+        has_root = "root" in self.columns or seen[:1] == ["-1"] or (not self.columns and seen[:1] == ["0"])
         times = [index for index, name in enumerate(self.columns) if name in ("time", "cputime")]
         half = times[1] - times[0] if len(times) == 2 else 2 * _HALF if len(seen) >= 4 * _HALF else _HALF
         values = seen[has_root:]

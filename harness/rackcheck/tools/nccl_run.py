@@ -209,9 +209,11 @@ class Run:
             failure = self.failure
             found.append(Problem(Code.TOOL_ERROR, failure.quote if failure else "; ".join(self.failures)))
         if self.footer is None:
-            found.append(Problem(Code.INCOMPLETE, "the run stops before its footer"))
+            found.append(Problem(Code.INCOMPLETE, "the run stops before its footer", "Out of bounds values"))
         elif self.broken_rows or not self.rows:
-            found.append(Problem(Code.INCOMPLETE, "a row of the table is cut short" if self.rows else "no rows"))
+            found.append(
+                Problem(Code.INCOMPLETE, "a row of the table is cut short" if self.rows else "no rows", "a whole row")
+            )
         return tuple(found)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from rackcheck.tools.script import SYSFS, script
-from rackcheck.tools.text import Problems, number, unrecognised
+from rackcheck.tools.text import Problems, number, tells_of_a_fault, unrecognised
 
 MELLANOX, AMAZON = "0x15b3", "0x1d0f"
 """PCI vendor ids."""
@@ -71,6 +71,16 @@ class Port:
     """The device that ibnetdiscover can use. A four-plane ConnectX-8 has none until an smiN device is added."""
     efa: bool = False
     hardware_counts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def lacks(self) -> tuple[str, ...]:
+        sought = ("symbol_error", "link_downed") if self.infiniband and self.errors else ()
+        return tuple(f"counters/{name}" for name in sought if name not in self.errors)
+
+    @property
+    def is_down(self) -> bool:
+        """A port that is neither up nor down has a state that is not understood. One with no driver has none."""
+        return not self.up and (not (self.device or self.interface) or tells_of_a_fault(self.state))
 
 
 @dataclass(frozen=True, slots=True)

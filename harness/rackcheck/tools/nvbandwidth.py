@@ -27,6 +27,7 @@ _COUNTS_TWICE = "device-memory traffic as 2*size"
 _PROCESS = re.compile(r"Process +(\d{1,6}) \(([^)\s]+)\): device (\d{1,3}): (.*)")
 _DEVICE = re.compile(r"Device \d{1,3}: (.*)")
 _ROW = re.compile(r"(\d{1,6})(?:\s*->\s*(\d{1,6}))?\s+((?:N/A|\d+\.\d)[\d.N/A\s]*)")
+_FABRIC = re.compile(r"rank \d{1,6} \(([^)\s]+)\), device (\d{1,3}): (fabricUuid=.*?), (state=.*)")
 _ERROR = re.compile(r"ERROR: .*|Error: .*|.* in expression .*|\[(?:CUDA|NVML)_ERROR.*")
 
 
@@ -63,6 +64,25 @@ class Table:
 
 
 @dataclass(frozen=True, slots=True)
+class InFabric:
+    """What builds after v0.9 print of each rank's GPU before they copy between trays."""
+
+    host: str
+    device: int
+    clique: str
+    state: str
+    """As in `state=COMPLETED, status=Success, health=HEALTHY`."""
+
+    @property
+    def has_joined(self) -> bool:
+        return self.state.startswith("state=COMPLETED, status=Success")
+
+    @property
+    def is_unhealthy(self) -> bool:
+        return bool(re.search(r"health=(?:UNHEALTHY|LIMITED|DEGRADED)|healthIssues=\{\w", self.state))
+
+
+@dataclass(frozen=True, slots=True)
 class Bandwidths:
     tables: tuple[Table, ...] = ()
     ranks: tuple[tuple[str, int], ...] = ()
@@ -71,6 +91,7 @@ class Bandwidths:
     waived: int = 0
     problems: Problems = ()
     doubles_local_copy: bool = False
+    fabric: tuple[InFabric, ...] = ()
 
     def summary(self) -> dict[str, object]:
         cells = [cell for table in self.tables for cell in table.cells]
@@ -101,7 +122,7 @@ def parse(text: str) -> Bandwidths:
             rows, running = [], ""
         elif started := re.fullmatch(r"Running (\w+)\.", line):
             if running:
-                problems.append(Problem(Code.INCOMPLETE, f"{running} started but printed no result"))
+                problems.append(Problem(Code.INCOMPLETE, f"{running} started but printed no result", "SUM"))
             rows, running = [], started[1]
         elif process := _PROCESS.search(line):
             place = (process[2], int(process[3]))
@@ -117,15 +138,16 @@ def parse(text: str) -> Bandwidths:
         elif _ERROR.match(line) and "PMIX" not in line:
             problems.append(Problem(Code.TOOL_ERROR, line[:MAX_LINE]))
     if running or rows:
-        problems.append(Problem(Code.INCOMPLETE, f"{running or 'a matrix'} stops before its SUM line"))
+        problems.append(Problem(Code.INCOMPLETE, f"{running or 'a matrix'} stops before its SUM line", "SUM"))
     if not tables and not problems:
         reason = "only SUM lines, no matrix" if totals else "the tool waived every testcase" if waived else ""
         problems += [Problem(Code.INCOMPLETE, reason)] if reason else unrecognised(text, "an nvbandwidth result")
     whole = sorted(ranks) == list(range(len(ranks)))
     placed = tuple(ranks[rank] for rank in sorted(ranks)) if whole else ()
-    return Bandwidths(
-        tuple(tables), placed, frozenset(names), waived, tuple(dict.fromkeys(problems)), _COUNTS_TWICE in text
-    )
+    listed = _FABRIC.findall(text) if "fabricUuid=" in text else ()
+    fabric = tuple(dict.fromkeys(InFabric(host, int(device), *words) for host, device, *words in listed))
+    unique = tuple(dict.fromkeys(problems))
+    return Bandwidths(tuple(tables), placed, frozenset(names), waived, unique, _COUNTS_TWICE in text, fabric)
 
 
 def _table(name: str, rows: list[re.Match[str]], total: float | None, problems: list[Problem]) -> Table:
@@ -143,7 +165,9 @@ def _table(name: str, rows: list[re.Match[str]], total: float | None, problems: 
     in_order = [int(row[1]) for row in rows] == list(range(len(cells)))
     if not in_order or len({len(row) for row in cells}) != 1 or total is None or abs(sum(measured) - total) > rounding:
         problems.append(
-            Problem(Code.INCOMPLETE, f"the cells of {name} do not add up to its SUM line; some are missing")
+            Problem(
+                Code.INCOMPLETE, f"the cells of {name} do not add up to its SUM line; some are missing", "its cells"
+            )
         )
     return table
 

@@ -1,6 +1,7 @@
 """`nvidia-smi nvlink --status` and `nvidia-smi nvlink -e`."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from rackcheck.model.site import Site
@@ -13,6 +14,7 @@ _STATE = re.compile(r"^[ \t]*Link (\d{1,4}): *+([^:\n]*+)$", re.M)
 # Whatever is not known to be harmless counts as a fault counter, so that a new driver's new name is not missed.
 HARMLESS = "[TR]x packets|[TR]x bytes|PLR|Raw|FEC|Total link recovery"
 _COUNTER = re.compile(rf"Link (\d{{1,4}}): ++(?!{HARMLESS})([^:\n]++): *(\S+)")
+_KNOWN = re.compile(r"Malformed|overrun|Rx |integrity|discards|[Rr]ecovery|Effective|Symbol|Replay|CRC|ECC")
 _ALL_INACTIVE = "all links are inactive"
 _FAULT = re.compile(r"error|discard|recover|fail|drop|BER", re.I)
 
@@ -75,6 +77,7 @@ class LinkErrors:
     listed: dict[int, frozenset[int]] = field(default_factory=dict)
     """By GPU: the links that have any line."""
     all_inactive: frozenset[int] = frozenset()
+    lacks: tuple[str, ...] = ()
 
     def leaves_out(self, gpu: int, link: int) -> bool:
         """Whether the output goes on past this link with no line for it. At the very end, it may have been cut."""
@@ -94,11 +97,12 @@ def parse_errors(text: str) -> LinkErrors:
     """Reads `Link 11: Symbol Errors: 9` and `Link 11: Symbol BER: 15e-255`, or Hopper's `Link 0: CRC Errors: 0`."""
     blocks, problems = _gpu_blocks(text)
     readable: dict[int, dict[int, int]] = {}
-    counts, rates, listed = {}, {}, {}
+    counts, rates, listed, names = {}, {}, {}, set[str]()
     for gpu, block in blocks.items():
         lines = _COUNTER.findall(block) or _COUNTER.findall(_flatten(block))
         listed[gpu] = frozenset(map(int, {line[0] for line in lines}))
         faults = {name for name in {line[1] for line in lines} if _FAULT.search(name)}
+        names |= faults
         tally: dict[str, int] = {}
         for link, name, value in lines:
             if name not in faults:
@@ -113,7 +117,13 @@ def parse_errors(text: str) -> LinkErrors:
             tally[link] = tally.get(link, 0) + 1
         readable[gpu] = {int(link): count for link, count in tally.items()}
     inactive = frozenset(gpu for gpu, block in blocks.items() if not listed[gpu] and _ALL_INACTIVE in block.lower())
-    return LinkErrors(readable, counts, rates, problems, listed, inactive)
+    # A healthy link counts some errors all the time. A new name that most links count under is likely one of those.
+    counting = Counter(name for *_, name in (*counts, *rates) if not _KNOWN.search(name))
+    most = max(sum(map(len, listed.values())) / 2, 2)
+    if new := [name for name, links in counting.items() if links > most]:
+        problems += (Problem(Code.UNRECOGNISED, f"most links count {new[0]}, which is not a known counter", new[0]),)
+    lacks = ("counter of Errors",) if names and not any("rror" in name for name in names) else ()
+    return LinkErrors(readable, counts, rates, problems, listed, inactive, lacks)
 
 
 def _flatten(block: str) -> str:

@@ -41,6 +41,9 @@ class Health:
         return named or [f"critical warning {self.critical_warning:#x}"] * bool(self.critical_warning)
 
 
+SOUGHT = '"critical_warning", "media_errors" or "percent_used"'
+
+
 def parse_one(text: str) -> Health | None:
     """Reads `{"critical_warning":0,"percent_used":1,"media_errors":0}`."""
     try:

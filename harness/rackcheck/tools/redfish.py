@@ -27,6 +27,7 @@ from rackcheck.tools.xid import Xid, read_bmc_xid
 _POWER_CYCLE = re.compile(r"SHDN_FORCE_L-O|Host Main Power is Off|powerctrl\.sh cannot run")
 MARK = r'/redfish\\?/v1[^"\n]{0,300}"\s*:\s*\{'
 _DETECTORS = "Chassis/*(?:/ThermalSubsystem/LeakDetection)?/LeakDetectors/*"
+_MANY_SENSORS = 3
 _FIRMWARE = "UpdateService/FirmwareInventory"
 _TRAY_CHASSIS = ("Chassis/Chassis_0", "Chassis/System_0")
 _NUMBERED_PARTS = {"board": r"Chassis/\w{0,9}ProcessorModule_(\d{1,3})", "cartridge": r"Chassis/CBC_(\d{1,3})"}
@@ -54,8 +55,8 @@ class Detector:
 
     @property
     def is_broken(self) -> bool:
-        """NVIDIA's firmware shows a shorted or open detector as Degraded, and makes it read Critical."""
-        return self.status.state == "Degraded"
+        """A detector that does not work reads Critical for that alone. A shorted or open one is Degraded."""
+        return self.status.state in ("Degraded", "UnavailableOffline", "Disabled", "StandbyOffline", "Quiesced")
 
     @property
     def is_wet(self) -> bool:
@@ -139,6 +140,18 @@ class Bmc:
         return self.slots[0] if self.slots else None
 
     @property
+    def lacks(self) -> tuple[str, ...]:
+        """The keys by which a fault would be told, and that nothing in it has."""
+        severities = {event.severity for events in self.logs.values() for event in events}
+        present = {
+            "known Severity in its event log": not severities
+            or not severities.isdisjoint(("OK", "Warning", "Critical")),
+            "Thresholds of a sensor": len(self.sensors) < _MANY_SENSORS
+            or any(each.thresholds for each in self.sensors),
+        }
+        return tuple(key for key, is_there in present.items() if not is_there)
+
+    @property
     def tray_watts(self) -> float | None:
         return next((each.reading for each in self.sensors if "totalhsc_power" in each.name.lower()), None)
 
@@ -157,7 +170,9 @@ class Bmc:
 def parse(output: str) -> Bmc:
     found = Resources(first_object(output) or {})
     if not found.bodies:
-        return Bmc(problems=(Problem(Code.INCOMPLETE, "it is not a whole JSON map from Redfish URI to body"),))
+        return Bmc(
+            problems=(Problem(Code.INCOMPLETE, "it is not a whole JSON map from Redfish URI to body", "a JSON map"),)
+        )
     sensors = {path: _sensor(path, body) for path, body in found.at("Chassis/*/Sensors/*")}
     supplies = _supplies(found)
     policies = [body for path, body in found.at("Chassis/*/Oem/Nvidia/Policies/*") if "leak" in name_of(path).lower()]

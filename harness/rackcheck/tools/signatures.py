@@ -46,6 +46,24 @@ SIGNATURES = (
     Signature("ecc", r"uncorrectable ECC error|CUDA_ERROR_ECC_UNCORRECTABLE", proves_fault=True),
     Signature("nvlink-errors", r"uncorrectable NVLink error|CUDA_ERROR_NVLINK_UNCORRECTABLE", proves_fault=True),
     Signature(
+        "nvlink-errors",
+        r"Invalid access of peer GPU memory over nvlink|CUDA_ERROR_CONTAINED|cudaErrorContained|Cuda failure 226\b",
+        "CUDA error 226: a GPU contained an error of its own or of NVLink, which may move no counter",
+        proves_fault=True,
+    ),
+    Signature(
+        "nic-fatal",
+        r"NET/IB.*(?:async .*event.*local catastrophic error|async fatal event: )|IBV_EVENT_DEVICE_FATAL",
+        "this tray's NIC died; the other trays only lose their traffic to it",
+        proves_fault=True,
+    ),
+    Signature(
+        "nic-down",
+        r"NET/IB.*async .*event.*port error|IBV_EVENT_PORT_ERR",
+        "a port of this tray's NIC went down; the other trays only lose their traffic to it",
+        proves_fault=True,
+    ),
+    Signature(
         "driver",
         r"Driver/library version mismatch|unsupported display driver / cuda driver|CUDA driver version is insufficient"
         r"|CUDA_ERROR_SYSTEM_DRIVER_MISMATCH|couldn't communicate with the NVIDIA driver"
@@ -68,6 +86,11 @@ SIGNATURES = (
         "imex-channel",
         r"CUDA_ERROR_NOT_PERMITTED.* cu(?:Mem|Multicast)|Cuda failure 800 ",
         "the job has no usable IMEX channel",
+    ),
+    Signature(
+        "imex-channel",
+        r"(?:nvls|p2p|mnnvl|alloc)\.(?:cc|h):\d+ .*Cuda failure 801 |CUDA_ERROR_NOT_SUPPORTED.* cu(?:Mem|Multicast)",
+        "CUDA error 801 is what a job gets that has no IMEX channel, as on Kubernetes with no ComputeDomain",
     ),
     Signature("imex", r"in expression cuMemImportFromShareableHandle", "IMEX could not share memory between trays"),
     Signature(

@@ -154,3 +154,18 @@ def seconds(duration: str) -> float | None:
         if found
         else None
     )
+
+
+GRANTED = re.compile(r"Granted job allocation (\d+)")
+
+
+@dataclass(frozen=True, slots=True)
+class Granted:
+    job: str = ""
+    problems: Problems = ()
+
+
+def parse_granted(text: str) -> Granted:
+    """Reads `salloc: Granted job allocation 4711`."""
+    found = GRANTED.search(text)
+    return Granted(found[1]) if found else Granted(problems=unrecognised(text, "a job that salloc granted"))

@@ -21,6 +21,8 @@ class Code(StrEnum):
 class Problem:
     code: Code
     message: str
+    sought: str = ""
+    """The key or the line that the parser did not find. Such output is not understood, and proves nothing."""
 
 
 Problems = tuple[Problem, ...]
@@ -97,8 +99,27 @@ def last_words(text: str, limit: int = 240) -> str:
 
 def unrecognised(text: str, expected: str) -> Problems:
     if not text.strip():
-        return (Problem(Code.INCOMPLETE, f"nothing was printed where {expected} was expected"),)
-    return (Problem(Code.TOOL_ERROR, f"this is not {expected}: {last_words(text)}"),)
+        return (Problem(Code.INCOMPLETE, f"nothing was printed where {expected} was expected", expected),)
+    return (Problem(Code.TOOL_ERROR, f"this is not {expected}: {last_words(text)}", expected),)
+
+
+def lacking(sought: str) -> Problems:
+    """For output that is the program's own, and lacks a key or has it in an unknown shape."""
+    return (Problem(Code.UNRECOGNISED, f"it has no {sought}", sought),)
+
+
+_OF_A_FAULT = re.compile(
+    r"down|dead|fail|error|fault|critical|lost|missing|absent|disab|degrad|unhealthy|unavail|inactive|offline|standby"
+    r"|quiesc|sleep|poll|init|armed|defer|start|updat|test|training|negotiat|dormant|recover|reset|reboot|drain"
+    r"|connecting|disconnect|delet|in progress|in use|\bnot\b|notpresent|\bno\b|insufficient|timeout|limited"
+    r"|incorrect|incompatible|invalid|unconfigured|mismatch|stopped|n/a",
+    re.I,
+)
+
+
+def tells_of_a_fault(state: str) -> bool:
+    """For a state that is not the good one. A word that no program uses for a fault may be a new good one."""
+    return bool(_OF_A_FAULT.search(state.replace("_", " ")))
 
 
 _START, _DECODER = re.compile(r"^[ \t]*\{", re.M), json.JSONDecoder()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +110,10 @@ def inspect(path: Path) -> dict[str, Any]:
     except UnknownOutput as error:
         problem = {"code": Code.UNRECOGNISED, "message": str(error).removeprefix(f"{path}: ")}
         return {"file": str(path), "kind": "unknown", "summary": {}, "problems": [problem]}
+    # A run stores NCCL's debug lines apart from the table that they belong to.
+    table = path.with_name(path.name.replace(".err.gz", ".out.gz"))
+    if items[0].kind is detect.NCCL and table != path and table.is_file():
+        items = [replace(items[0], log=nccl_log.parse(chain(files.pieces(table), files.pieces(path))))]
     readings = {item.label: item.read() for item in items if item.kind is items[0].kind}
     summaries = [reading.summary() for reading in readings.values()]
     problems = [
@@ -116,7 +121,10 @@ def inspect(path: Path) -> dict[str, Any]:
         for label, reading in readings.items()
         for problem in reading.problems
     ]
-    summary = summaries[0] if len(summaries) == 1 else _total(summaries) | {"hosts": list(readings)}
+    summary = summaries[0]
+    if len(summaries) > 1:
+        by_host = {"by_host": dict(zip(readings, summaries, strict=True))}
+        summary = (_total(summaries) if items[0].kind.is_judged else by_host) | {"hosts": list(readings)}
     if unread := unread_in(items):
         summary["not_read"] = unread
     return {"file": str(path), "kind": items[0].kind.name, "summary": summary, "problems": problems}
@@ -124,7 +132,8 @@ def inspect(path: Path) -> dict[str, Any]:
 
 def _total(summaries: list[dict[str, Any]]) -> dict[str, Any]:
     """Counts add up over hosts, and extremes stay extremes."""
-    total = {key: sum(each[key] for each in summaries) for key, value in summaries[0].items() if isinstance(value, int)}
+    counts = [key for key in summaries[0] if key != "slot" and all(isinstance(own.get(key), int) for own in summaries)]
+    total = {key: sum(each[key] for each in summaries) for key in counts}
     for extreme in (min, max):
         if values := [each[extreme.__name__] for each in summaries if each.get(extreme.__name__) is not None]:
             total[extreme.__name__] = extreme(values)
@@ -182,6 +191,12 @@ def survey(plan: Plan, paths: Sequence[Path], declared: tuple[str, ...]) -> tupl
             if named:
                 raise
             notes.append(f"passed over {error}")
+            continue
+        if not found[0].kind.is_judged:
+            refusal = f"{path}: only a run can judge {found[0].kind.name} output; rackcheck inspect shows what it holds"
+            if named:
+                raise InputError(refusal)
+            notes.append(f"passed over {refusal}")
             continue
         if unread := unread_in(found):
             notes.append(f"{path}: its {' and '.join(unread)} output is not read; save each tool's to its own file")

@@ -17,6 +17,7 @@ from rackcheck.model.wording import amount, some_of
 from rackcheck.sdk.check import CheckOutput, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import commonest, passed
+from rackcheck.sdk.readings import not_understood
 from rackcheck.tools.redfish import Bmc, Health, Sensor
 
 # Only these run one image. FW_CPLD_0 and FW_CPLD_2, for example, are different parts.
@@ -85,7 +86,7 @@ def judge_part(where: str, status: Health) -> Iterator[Finding]:
 def _judge_parts(host: str, bmc: Bmc) -> Iterator[Finding]:
     yield from unanswered(host, bmc, _PARTS)
     if not any(status.health for status in bmc.parts.values()):
-        yield Finding(Status.ERROR, host, "its BMC gives the health of no part", cause="not-measured")
+        yield not_understood(host, INVENTORY.program, "it has no Status with a Health for any part")
     for name, status in bmc.parts.items():
         yield from judge_part(f"{host}/{name}", status)
     for name, each in bmc.firmware.items():
@@ -161,7 +162,7 @@ def sensors(run: Context, domain: Domain) -> CheckOutput:
         faults = unanswered(host, bmc, _SENSORS)
         faults += sensor_faults(host, bmc)
         if not measured and not faults:
-            faults.append(Finding(Status.ERROR, host, "its BMC gives no sensor reading", cause="not-measured"))
+            faults.append(not_understood(host, INVENTORY.program, "it has no sensor with a Reading"))
         if bmc.gpus_without_sensors and bmc.power_state != "Off":
             faults.append(Finding(Status.WARN, host, f"its BMC has no sensors for {some_of(bmc.gpus_without_sensors)}"))
         yield from faults or [passed(host)]

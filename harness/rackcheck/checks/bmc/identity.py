@@ -14,6 +14,7 @@ from rackcheck.model.plan import Domain
 from rackcheck.sdk.check import CheckOutput, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import commonest, passed
+from rackcheck.sdk.readings import not_understood
 from rackcheck.tools import nvos
 from rackcheck.tools.gpu_query import Gpu
 from rackcheck.tools.redfish import Bmc
@@ -145,7 +146,7 @@ def _judge_cartridges(run: Context, tray: str, rack: dict[str, Bmc]) -> Iterator
         slots = ", ".join(map(str, bmc.slots))
         yield Finding(Status.FAIL, tray, f"its cartridges and GPUs disagree on its slot: {slots}", metric=slots)
     elif bmc.slot is None:
-        yield Finding(Status.ERROR, tray, "its BMC gives no slot number")
+        yield not_understood(tray, INVENTORY.program, "it has no ChassisPhysicalSlotNumber")
     elif others := [other for other in rack if other != tray and rack[other].slots == bmc.slots]:
         message = f"it reads slot {bmc.slot}, and so does {hosts.fold(others)}"
         yield Finding(Status.FAIL, tray, message, metric=f"slot {bmc.slot}")

@@ -22,7 +22,9 @@ from rackcheck.model.plan import Domain
 from rackcheck.sdk.check import CheckOutput, domain_check, site_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import passed
+from rackcheck.sdk.readings import not_understood
 from rackcheck.tools.redfish import Bmc
+from rackcheck.tools.text import tells_of_a_fault
 
 _DETECTORS_DUE = {Role.TRAY: "bmc.tray-leak-detectors", Role.SWITCH: "bmc.switch-leak-detectors"}
 _NEEDING_BMCS = {
@@ -45,17 +47,22 @@ def judge_detectors(run: Context, host: str, bmc: Bmc, peers_have: int = 0) -> I
     """Whatever keeps a tray or a switch tray from being known to be dry."""
     yield from wet(run, host, bmc)
     for each in (each for each in bmc.detectors if not each.is_wet and not each.is_dry):
+        message = f"leak detector {each.name} reads {each.reads or 'nothing'}, and is {each.status}"
         if each.is_broken:
             message = f"leak detector {each.name} is {each.status}: it is faulty, and cannot show a leak"
+            yield Finding(Status.FAIL, host, message, cause="leak-detector", metric=each.name)
+        elif tells_of_a_fault(f"{each.reads} {each.status}") or each.status.health == "Warning":
+            yield Finding(Status.ERROR, host, message, cause="leak-detector", metric=each.name)
         else:
-            message = f"leak detector {each.name} reads {each.reads or 'nothing'}, and is {each.status}"
-        status = Status.FAIL if each.is_broken else Status.ERROR
-        yield Finding(status, host, message, cause="leak-detector", metric=each.name)
+            unknown = not_understood(host, STATE.program, f"by its DetectorState and Status, {message}")
+            yield replace(unknown, metric=each.name)
     due = max(run.plan.limit(_DETECTORS_DUE[role_of(run.plan, host)]).fail or 0, peers_have)
     is_short = len(bmc.detectors) < due
     failed = unanswered(host, bmc, r"Chassis(?:/[^/]+(?:/ThermalSubsystem|.*/Leak.*)?)?" if is_short else ".*/Leak.*")
     yield from failed
-    if is_short and not failed:
+    if is_short and not failed and not bmc.detectors:
+        yield not_understood(host, STATE.program, "it has no LeakDetectors under any chassis")
+    elif is_short and not failed:
         message = f"its BMC has {len(bmc.detectors)} of {due:g} leak detectors"
         yield Finding(Status.ERROR, host, message, len(bmc.detectors), due, "detectors", cause="leak-detector")
 

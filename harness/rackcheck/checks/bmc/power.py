@@ -15,7 +15,9 @@ from rackcheck.model.plan import Domain
 from rackcheck.sdk.check import CheckOutput, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_most, passed
+from rackcheck.sdk.readings import not_understood
 from rackcheck.tools.redfish import Bmc, Supply
+from rackcheck.tools.text import tells_of_a_fault
 
 _COUNT, _SHARE, _LEAST_LOAD = "bmc.shelf-supplies", "bmc.supply-share", "bmc.supply-share-from"
 _SPARE = "StandbySpare"
@@ -29,14 +31,15 @@ def _judge_supply(shelf: str, supply: Supply) -> Iterator[Finding]:
     status, where = supply.status, _place(shelf, supply)
     name = f"the supply with serial {supply.serial}" if supply.serial else "the supply"
     is_off = supply.is_off and status.state != _SPARE
-    if is_off or status.state not in ("Enabled", _SPARE, "") or status.health in SEVERITIES:
+    is_running = status.state in ("Enabled", _SPARE, "")
+    if is_off or (not is_running and tells_of_a_fault(status.state)) or status.health in SEVERITIES:
         only_warns = not is_off and status.state in ("Enabled", _SPARE) and status.health == "Warning"
         message = f"{name} is {status}, and gives no power" if is_off else f"{name} is {status}"
         yield Finding(
             Status.WARN if only_warns else Status.FAIL, where, message, cause="power-supply", metric=str(status)
         )
-    elif status.health != "OK":
-        yield Finding(Status.ERROR, where, f"the shelf gives no health for {name}", cause="not-measured")
+    elif status.health != "OK" or not is_running:
+        yield not_understood(where, INVENTORY.program, f"by its Status, {name} is {status}, not Enabled and OK")
 
 
 def _sharing(run: Context, shelf: str, bmc: Bmc) -> dict[str, float]:
@@ -59,12 +62,11 @@ def judge_shelf(run: Context, shelf: str, bmc: Bmc) -> Iterator[Finding]:
     for supply in bmc.supplies:
         yield from _judge_supply(shelf, supply)
     if len(bmc.supplies) < (due := run.plan.limit(_COUNT).fail or 0) and not failed:
-        # With none at all, it is likelier that this maker lists them somewhere else.
-        status, message = (
-            Status.FAIL if bmc.supplies else Status.ERROR,
-            f"it lists {len(bmc.supplies)} of {due:g} supplies",
-        )
-        yield Finding(status, shelf, message, len(bmc.supplies), due, "supplies", cause="power-supply")
+        short = Finding(Status.FAIL, shelf, f"it lists {len(bmc.supplies)} of {due:g} supplies", len(bmc.supplies), due)
+        if bmc.supplies:
+            yield replace(short, unit="supplies", cause="power-supply")
+        else:
+            yield not_understood(shelf, INVENTORY.program, "it has no PowerSupplies under any chassis")
     watts = _sharing(run, shelf, bmc)
     for where, own in watts.items():
         usual = median(watts.values())
@@ -92,7 +94,7 @@ def power_shelves(run: Context, domain: Domain) -> CheckOutput:
 
 
 TRAY_POWER, SHELF_POWER = "soak.tray-power", "soak.shelf-power"
-_LASTING = ("leak-detector", "power-supply", "wrong-bmc", "bmc-health")
+_LASTING = ("leak-detector", "power-supply", "wrong-bmc", "bmc-health", "not-understood")
 
 
 def new_faults(run: Context, domain: Domain, host: str, bmc: Bmc) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ TRAYS = (Role.TRAY, Role.SWITCH)
 
 
 def _probe(name: str, *subjects: Subject) -> Probe[Bmc]:
-    return Probe(name, lambda plan: argv_of(subjects), redfish.parse, StepKind.BMCS, slow=2)
+    return Probe(name, lambda plan: argv_of(subjects), redfish.parse, StepKind.BMCS, slow=2, program="the BMC")
 
 
 STATE = _probe("bmc-state", Subject.LEAKS, Subject.EVENTS)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rackcheck.checks.common import again, counters
 from rackcheck.checks.common.programs import IDENTITY, KERNEL_LOG
-from rackcheck.checks.inventory.kernel_events import judge_logs, logged_between, read_logs
+from rackcheck.checks.inventory.kernel_events import judge_logs, logged_between, read_logs, unknown_errors
 from rackcheck.model.finding import Finding, Phase, Place, Status, is_within
 from rackcheck.model.plan import Domain
 from rackcheck.model.waiver import worst_covered
@@ -183,6 +183,7 @@ def logged_in(run: Context, domain: Domain, *labels: str) -> CheckOutput:
             yield Finding(Status.ERROR, tray, message, cause="not-measured")
         new[tray] = logged_between(before.values[tray], log)
     yield from judge_logs(run, domain, replace(after, values=new), Status.FAIL, "during the run")
+    yield from unknown_errors(new)
 
 
 def _rests_on_the_first_reading(labels: list[tuple[str, str]]) -> bool:

@@ -1,7 +1,7 @@
 """The causes that a test of any phase can show, and the groups of causes that one fault can explain."""
 
 from rackcheck.model.criteria import RepairKind
-from rackcheck.model.finding import Confidence
+from rackcheck.model.finding import NOT_UNDERSTOOD, UNREAD, Confidence
 from rackcheck.sdk.check import Cause
 
 SLOW = {"rack-slow", "rack-rails", "regression", "drift", "caveat"}
@@ -43,7 +43,7 @@ CAUSES = {
         "Collectives hang",
         "Read the tray's kernel log, then power-cycle it; replace it if they hang again.",
         RepairKind.RESEAT,
-        on_tray={"not-measured"},
+        on_tray=UNREAD,
         in_domain=NO_RESULT,
         confidence=Confidence.LIKELY,
         casts_doubt=True,
@@ -84,6 +84,11 @@ CAUSES = {
         "Import it again with --nodes, or a site file that lists its hosts.",
         runbook="not-measured",
         rank=1120,
+    ),
+    NOT_UNDERSTOOD: Cause(
+        "Output is not understood",
+        "It says nothing of the hardware. Read it in the evidence; rackcheck support packs it for the maintainers.",
+        rank=1125,
     ),
     "not-measured": Cause(
         "Could not be measured", "Read the tool's output in the evidence.", confidence=Confidence.NARROWED, rank=1130

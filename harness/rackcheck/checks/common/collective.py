@@ -18,7 +18,7 @@ from rackcheck.model.wording import amount
 from rackcheck.networks import network_of
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least
-from rackcheck.sdk.readings import cause_of, finding_of, parts_named
+from rackcheck.sdk.readings import cause_of, finding_of, not_understood, parts_named
 from rackcheck.sdk.summaries import Parsed
 from rackcheck.tools import nccl, nccl_log, nccl_run
 from rackcheck.tools.signatures import ToolError
@@ -205,7 +205,7 @@ def launch_fault(run: Context, parsed: Parsed[nccl_log.Log], trays: tuple[str, .
         return _fault(Status.INVALID, "the tasks ran as separate jobs", "tool-build")
     if parsed.exit_error:
         return _fault(Status.ERROR, parsed.exit_error, "tool-missing" if parsed.exit.code == 127 else "crash")
-    return None if runs else _fault(Status.ERROR, parsed.value.problems[0].message, "not-measured")
+    return None if runs else Launch(not_understood(JOB, "nccl-tests", parsed.value.problems[0].message))
 
 
 def _explained(run: Context, failure: ToolError, message: str, trays: tuple[str, ...]) -> Launch:
@@ -244,11 +244,12 @@ def fault_in(log: nccl_run.Run) -> Finding | None:
         Code.WRONG_VALUES: (Status.FAIL, "wrong-values"),
         Code.RANKS_ALONE: (Status.INVALID, "tool-build"),
         Code.TOOL_ERROR: (Status.ERROR, "crash"),
-        Code.INCOMPLETE: (Status.ERROR, "not-measured"),
     }
     for problem in log.problems():
         if problem.code is Code.SOCKET_TRANSPORT:
             return None
+        if problem.sought:
+            return not_understood(JOB, "nccl-tests", f"{problem.message}; {problem.sought} was sought")
         status, cause = verdicts[problem.code]
         failure = log.failure if problem.code is Code.TOOL_ERROR else None
         return Finding(status, JOB, problem.message, cause=failure.cause if failure else cause)

@@ -23,7 +23,11 @@ def localise(
     slow = finding.status is Status.FAIL and finding.value is not None
     cause = slow_cause if slow else finding.cause
     known = [f.part for f in run.found(domain) if f.cause == cause and f.part in domain.trays and not f.status.good]
-    worth_it = (slow or cause in _TRAY_FAULTS) and not finding.part and not run.plan.scope.imported
+    worth_it = (
+        (slow or cause in _TRAY_FAULTS)
+        and not finding.part
+        and not (run.plan.scope.imported or run.plan.policy.is_trial)
+    )
     if not worth_it or run.known_faults(domain, _EXPLAINS):
         yield finding
         return

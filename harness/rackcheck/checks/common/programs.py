@@ -17,12 +17,20 @@ def rail_functions(plan: Plan) -> dict[str, int]:
 
 IDENTITY = Probe("identity", lambda plan: system.identity_argv(), system.parse_identity)
 JOB_STEP = Probe("job-step", lambda plan: system.job_step_argv(), system.parse_job_step, in_container=True, slow=10)
-GPU_QUERY = Probe("gpu-query", lambda plan: gpu_query.argv(plan.site), gpu_query.parse)
-LINK_STATUS = Probe("nvlink-status", lambda plan: nvlink.status_argv(plan.site), nvlink.parse_status)
-LINK_ERRORS = Probe("nvlink-errors", lambda plan: nvlink.errors_argv(plan.site), nvlink.parse_errors)
-IMEX = Probe("imex", lambda plan: imex.argv(plan.site), imex.parse)
-KERNEL_LOG = Probe("kernel-log", lambda plan: kernel_log.argv(plan.site), kernel_log.parse, on_host=True)
-NICS = Probe("nics", lambda plan: nics.argv(network_of(plan).vendor, network_of(plan).retry_limits), nics.parse)
+GPU_QUERY = Probe("gpu-query", lambda plan: gpu_query.argv(plan.site), gpu_query.parse, program="nvidia-smi")
+LINK_STATUS = Probe(
+    "nvlink-status", lambda plan: nvlink.status_argv(plan.site), nvlink.parse_status, program="nvidia-smi"
+)
+LINK_ERRORS = Probe(
+    "nvlink-errors", lambda plan: nvlink.errors_argv(plan.site), nvlink.parse_errors, program="nvidia-smi"
+)
+IMEX = Probe("imex", lambda plan: imex.argv(plan.site), imex.parse, program="nvidia-imex-ctl")
+KERNEL_LOG = Probe(
+    "kernel-log", lambda plan: kernel_log.argv(plan.site), kernel_log.parse, on_host=True, program="dmesg"
+)
+NICS = Probe(
+    "nics", lambda plan: nics.argv(network_of(plan).vendor, network_of(plan).retry_limits), nics.parse, program="sysfs"
+)
 NIC_PAIRING = Probe("nic-pairing", lambda plan: nic_pairing.argv(plan.site), nic_pairing.parse, on_host=True)
 MLXLINK = Probe(
     "mlxlink",
@@ -31,7 +39,7 @@ MLXLINK = Probe(
     slow=2,
     on_host=True,
 )
-LLDP = Probe("lldp", lambda plan: lldp.argv(plan.site), lldp.parse, on_host=True)
+LLDP = Probe("lldp", lambda plan: lldp.argv(plan.site), lldp.parse, on_host=True, program="lldpctl")
 
 
 NVIDIA_SMI = Tool("nvidia_smi")

@@ -12,7 +12,7 @@ from rackcheck.model.site import Tools
 from rackcheck.model.step import Command, ExitReason, Record, StepKind
 from rackcheck.sdk.check import EVERY, Lack
 from rackcheck.sdk.context import Context
-from rackcheck.sdk.readings import Probe, fault_of, read
+from rackcheck.sdk.readings import Probe, fault_of, not_understood, read
 from rackcheck.sdk.summaries import Parsed
 from rackcheck.tools import gemm, signatures
 from rackcheck.tools.gemm import GpuResult, Probed
@@ -105,7 +105,7 @@ def _gpu_fault(run: Context, where: str, gpu: GpuResult | None) -> Finding | Non
         return Finding(status, where, f"the GEMM probe: {gpu.error}", cause=failure.cause if failure else "crash")
     voted = gpu and all(name in gpu.votes and gpu.votes[name].repeats > 0 for name in gemm.PRECISIONS)
     if not gpu or not voted or not all(gpu.values.get(name, 0) > 0 for name in ("burst", "bf16", "fp8")):
-        return Finding(Status.ERROR, where, "the GEMM probe gave no whole result for it", cause="not-measured")
+        return not_understood(where, "python", "the GEMM probe gave no whole result for it")
     if not any(name in gpu.name for name in run.plan.criteria.hardware.gpu_names):
         message = f"the GEMM probe ran on {gpu.name}, not on a {run.plan.site.generation} GPU"
         return Finding(Status.INVALID, where, message, cause="wrong-gpu")

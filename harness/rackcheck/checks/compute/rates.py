@@ -27,12 +27,16 @@ SLOW_MEMORY = Cause(
 )
 
 
+def local_copies(output: nvbandwidth.Bandwidths) -> list[float]:
+    """Each GPU's rate, with every byte counted once."""
+    cells = [cell for table in output.tables if table.name == nvbandwidth.LOCAL_COPY for cell in table.cells]
+    return [cell / 2 for cell in cells] if output.doubles_local_copy else cells
+
+
 def _rates_in(run: Context, record: Record) -> dict[str, list[float] | Finding]:
     rates: dict[str, list[float] | Finding] = {}
     for tray, parsed in copies.outputs_in(run, record).items():
-        cells = [cell for table in parsed.value.tables if table.name == nvbandwidth.LOCAL_COPY for cell in table.cells]
-        if parsed.value.doubles_local_copy:
-            cells = [cell / 2 for cell in cells]
+        cells = local_copies(parsed.value)
         due = run.plan.criteria.hardware.gpus_per_tray
         message = f"nvbandwidth gave {nvbandwidth.LOCAL_COPY} for {len(cells)} of {due} GPUs"
         short = Finding(Status.ERROR, tray, message, cause="not-measured")

@@ -108,6 +108,13 @@ CAUSES = {
     "nvme-dead": Cause(
         "NVMe controller is dead", "Reseat the drive; replace it if it fails again.", RepairKind.RESEAT, rank=430
     ),
+    "host-stuck": Cause(
+        "Host's kernel was stuck, or crashed",
+        "Read the call trace, and power-cycle the tray; replace it if that returns there alone.",
+        RepairKind.RESEAT,
+        confidence=Confidence.NARROWED,
+        rank=435,
+    ),
     "ecc": Cause(
         "GPU memory errors",
         "Reset the GPU; replace the tray if they return or a remap failed.",
@@ -176,5 +183,12 @@ CAUSES = {
     ),
     "xid-echo": Cause("Xid that follows another", "Find the first Xid.", hardware=True, runbook="xid", rank=1200),
     "xid-minor": Cause("Non-fatal Xid", "Watch whether it returns.", hardware=True, runbook="xid", rank=1210),
+    "kernel-unknown": Cause(
+        "Kernel logged an error that rackcheck does not know",
+        "Look the line up, and watch whether it returns.",
+        confidence=Confidence.NARROWED,
+        runbook="kernel-minor",
+        rank=1225,
+    ),
     "kernel-minor": Cause("Non-fatal hardware error", "Watch whether it returns.", hardware=True, rank=1220),
 }

@@ -13,8 +13,9 @@ from rackcheck.sdk.context import Context
 from rackcheck.sdk.declared import check
 from rackcheck.sdk.judging import Each, Measuring
 from rackcheck.sdk.limits import at_most, commonest, gauges, passed
-from rackcheck.sdk.readings import read
+from rackcheck.sdk.readings import not_understood, read
 from rackcheck.tools.gpu_query import Gpu, GpuQuery
+from rackcheck.tools.text import tells_of_a_fault
 
 
 def _usual_buses(run: Context, queries: dict[str, GpuQuery]) -> tuple[str, ...]:
@@ -81,7 +82,7 @@ def rack_size(run: Context, domain: Domain) -> CheckOutput:
         yield Finding(
             status, domain.name, f"the site lists {len(domain.racks)} racks; a {name} domain has {shape.racks}"
         )
-    for rack, trays in Counter(run.plan.site.rack_of[tray].name for tray in domain.trays).items():
+    for rack, trays in Counter(run.plan.site.rack_of[tray].name for tray in run.plan.all_trays_of(domain)).items():
         message = f"the site lists {trays} trays; a {name} rack has {shape.trays_per_rack}"
         yield Finding(
             Status.PASS if trays == shape.trays_per_rack else status,
@@ -116,7 +117,7 @@ def gpus(run: Context, domain: Domain) -> CheckOutput:
         if gpu.lost:
             yield Finding(Status.FAIL, where, "nvidia-smi says that the GPU is lost")
         elif not gpu.device_id or not gpu.memory_mib or not memory_mib:
-            yield Finding(Status.ERROR, where, "nvidia-smi gives no device id or no memory size", cause="not-measured")
+            yield not_understood(where, GPU_QUERY.program, "it has no <pci_device_id>, or no <fb_memory_usage> total")
         elif not run.plan.criteria.has_gpu(gpu.device_id):
             message = f"{gpu.name} (device {gpu.device_id}) is not a {run.plan.site.generation} GPU"
             yield Finding(Status.FAIL, where, message, cause="wrong-gpu")
@@ -144,6 +145,8 @@ def _fabric_of(gpu: Gpu, tray: str) -> Finding:
         return Finding(Status.FAIL, tray, f"fabric {faults}", metric=faults)
     if faults:
         return Finding(Status.FAIL, tray, f"fabric health: {faults}", cause="fabric-degraded", metric=faults)
+    if gpu.fabric_unknown:
+        return not_understood(tray, GPU_QUERY.program, f"its fabric has {', '.join(gpu.fabric_unknown)}")
     if gpu.domain is None:
         return Finding(Status.FAIL, tray, "it has no ClusterUUID, so it is in no multi-node NVLink domain")
     return passed(tray)
@@ -165,6 +168,8 @@ def _memory_of(gpu: Gpu, tray: str, limit: Limit) -> Finding:
     if gpu.needs_repair:
         message = f"nvidia-smi reports {', '.join(gpu.needs_repair)}"
         return Finding(Status.FAIL, tray, message, metric=" ".join(gpu.needs_repair))
+    if gpu.recovery_action not in ("", "None") and not tells_of_a_fault(gpu.recovery_action):
+        return not_understood(tray, GPU_QUERY.program, f"its <gpu_recovery_action> is {gpu.recovery_action}")
     if gpu.recovery_action not in ("", "None"):
         message = f"the driver asks for a recovery action: {gpu.recovery_action}"
         return Finding(Status.FAIL, tray, message, metric=gpu.recovery_action)
@@ -172,7 +177,7 @@ def _memory_of(gpu: Gpu, tray: str, limit: Limit) -> Finding:
         return Finding(Status.FAIL, tray, "ECC is off", cause="ecc-off")
     finding = at_most(gpu.uncorrectable_since_boot or 0, limit, tray, "the uncorrectable count since boot")
     if finding.status is Status.PASS and None in (gpu.uncorrectable_since_boot, gpu.rows_remapped):
-        return Finding(Status.ERROR, tray, "the ECC or row remap counts cannot be read", cause="not-measured")
+        return not_understood(tray, GPU_QUERY.program, "it has no count under <ecc_errors>, or in <remapped_row_unc>")
     if finding.status is Status.PASS and (gpu.uncorrectable_ever or gpu.rows_remapped):
         past = f"{gpu.uncorrectable_ever or 0} uncorrectable errors and {gpu.rows_remapped} rows remapped for them"
         return replace(finding, status=Status.WARN, message=f"before this boot: {past}")

@@ -16,13 +16,14 @@ from rackcheck.sdk.context import Context
 from rackcheck.sdk.declared import check
 from rackcheck.sdk.judging import Measuring
 from rackcheck.sdk.limits import at_least, at_most, given, passed, usual
-from rackcheck.sdk.readings import Probe, read
+from rackcheck.sdk.readings import Probe, not_understood, read
 from rackcheck.tools import chrony, host, nvme
 from rackcheck.tools.host import Drive, Host, PcieDevice, PcieLink
 from rackcheck.tools.sections import Section
+from rackcheck.tools.text import tells_of_a_fault
 
-HOST = Probe("host", lambda plan: host.argv(), host.parse, on_host=True)
-_CLOCK = Probe("clock", lambda plan: chrony.argv(plan.site), chrony.parse, on_host=True)
+HOST = Probe("host", lambda plan: host.argv(), host.parse, on_host=True, program="sysfs")
+_CLOCK = Probe("clock", lambda plan: chrony.argv(plan.site), chrony.parse, on_host=True, program="chronyc")
 
 UNLIKE_HOST = Cause(
     "Tray's CPUs or memory are not all there",
@@ -80,7 +81,7 @@ def software(run: Context, domain: Domain) -> CheckOutput:
 
 def _no_chrony(run: Context, domain: Domain) -> list[Lack]:
     clocks = [next(iter(own.sections.values())) for own in read(run, _CLOCK, domain).values.values()]
-    if not clocks or any(own.value for own in clocks):
+    if not clocks or any(own.value or not own.code for own in clocks):
         return []
     reason, fix = f"chronyc gave no reading ({clocks[0].last_words})", "run chrony, or set tools.chronyc"
     return [Lack("the trays' clocks", reason, fix, ("inventory.clock",), "no-chrony")]
@@ -92,15 +93,19 @@ def _no_chrony(run: Context, domain: Domain) -> list[Lack]:
 def clock(measuring: Measuring, tray: str) -> Finding:
     """Each tray's clock follows its time source, so that the trays' logs can be read side by side."""
     printed = next(iter(measuring.read(_CLOCK, tray).sections.values()))
+    if printed.value is None and not printed.code:
+        return not_understood(tray, _CLOCK.program, f"this is not the 14 fields of its tracking: {printed.last_words}")
     if printed.value is None:
         return Finding(Status.WARN, tray, f"chronyc reads the other trays' clocks, but here: {printed.last_words}")
     if not printed.value.synchronised:
         return Finding(Status.WARN, tray, "its clock follows no time source")
+    if printed.value.is_own_source:
+        return Finding(Status.WARN, tray, "chronyd follows the tray's own clock, and no time source")
     finding = at_most(abs(printed.value.offset_s), measuring.plan.limit("inventory.clock-offset"), tray, "its offset")
     return replace(finding, metric="offset")
 
 
-SMART_LOGS = Probe("drives", lambda plan: nvme.argv(plan.site), nvme.parse, on_host=True)
+SMART_LOGS = Probe("drives", lambda plan: nvme.argv(plan.site), nvme.parse, on_host=True, program="nvme")
 _NOT_FOUND = 127
 _DRIVE_HEALTH = "inventory.drive-health"
 _ERROR_LIMITS = {"correctable": "inventory.pcie-errors", "nonfatal": "inventory.pcie-nonfatal"}
@@ -173,10 +178,10 @@ def drives(run: Context, domain: Domain) -> CheckOutput:
     for tray, own in trays.values.items():
         count = len(own.drives)
         for name, drive in own.drives.items():
-            if drive.state != "live":
-                yield Finding(
-                    Status.FAIL, tray, f"{_name(name, drive)} is {drive.state or 'in no state'}", metric=drive.pci
-                )
+            if drive.state not in ("live", "new") and not tells_of_a_fault(drive.state):
+                yield not_understood(tray, HOST.program, f"the state of {name} is {drive.state or 'missing'}")
+            elif drive.state != "live":
+                yield Finding(Status.FAIL, tray, f"{_name(name, drive)} is {drive.state}", metric=drive.pci)
         status = Status.PASS if count == common else Status.FAIL if count < common else Status.WARN
         message = f"it has {count} NVMe drives, where the others have {common}" if count != common else ""
         yield Finding(status, tray, message, count, common, "drives")
@@ -227,8 +232,11 @@ def drive_health(run: Context, domain: Domain) -> CheckOutput:
             log = logs.values[tray].sections.get(name)
             if log and log.value:
                 yield from _health(run, tray, _name(name, drive), drive, log.value)
-            elif not (log and _lack(log)):
-                message = f"{_name(name, drive)} gave no health log: {log.last_words if log else 'it was not listed'}"
+            elif not log or not log.code:
+                sought = f"{nvme.SOUGHT} in a drive's smart-log" if log else f"smart-log of {name}"
+                yield not_understood(tray, SMART_LOGS.program, f"it has no {sought}")
+            elif not _lack(log):
+                message = f"{_name(name, drive)} gave no health log: {log.last_words}"
                 yield Finding(Status.ERROR, tray, message, metric=drive.pci)
     for lack in _unreadable_drives(run, domain):
         yield from lack.reported(run.plan, domain)

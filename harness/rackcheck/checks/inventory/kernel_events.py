@@ -1,7 +1,7 @@
 """Xids and other hardware errors in the kernel log."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,12 +15,14 @@ from rackcheck.sdk.check import CheckOutput, Requires, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import passed
 from rackcheck.sdk.readings import read
-from rackcheck.tools.kernel_errors import Fault, Harm, KernelError
-from rackcheck.tools.kernel_log import KernelLog, prints_end, without_repeats_of
+from rackcheck.tools.kernel_errors import STORM, Fault, Harm, KernelError
+from rackcheck.tools.kernel_log import KernelLog, prints_end, shape_of, without_repeats_of
 from rackcheck.tools.xid import Severity, Xid
 
 T = TypeVar("T")
 _QUOTED = 300
+_FEW = 0.25
+"""Of a domain's trays."""
 
 
 @dataclass
@@ -113,8 +115,36 @@ def _judge_errors(
             Status.FAIL if worst.harm >= fails_from else Status.WARN,
             where,
             f"the kernel logged {when}{lines}: {worst.words[:_QUOTED]}",
-            cause="kernel-minor" if worst.harm is Harm.MINOR else fault.value,
+            cause="kernel-minor" if worst.harm is Harm.MINOR and fault is not Fault.HOST_STUCK else fault.value,
         )
+
+
+def _storms(run: Context, domain: Domain, tray: str, corrected: Sequence[KernelError], when: str) -> Iterator[Finding]:
+    """The firmware and EDAC may each report the same errors, so a place gets one warning."""
+    warned = set()
+    for (pci, fault), count in Counter((each.pci, each.fault) for each in corrected).most_common():
+        if count >= STORM and pci not in warned:
+            warned.add(pci)
+            words = next(each.words for each in corrected if (each.pci, each.fault) == (pci, fault))
+            message = f"the kernel logged a storm of {count:,} corrected errors {when}: {words[:_QUOTED]}"
+            yield Finding(Status.WARN, _place(run, domain, tray, pci), message, cause="kernel-minor", metric="storm")
+
+
+def unknown_errors(logs: Mapping[str, KernelLog]) -> Iterator[Finding]:
+    """Lines at the level of an error that few trays have logged under load. What most trays log is the site's way."""
+    first: dict[str, dict[str, str]] = defaultdict(dict)
+    for tray, log in logs.items():
+        # The lines around a known error are its own.
+        for line in () if log.xids or log.errors else log.unknown:
+            first[shape_of(line)].setdefault(tray, line)
+    rare: dict[str, list[str]] = defaultdict(list)
+    for lines in (lines for lines in first.values() if len(lines) <= max(_FEW * len(logs), 1) < len(logs)):
+        for tray, line in lines.items():
+            rare[tray].append(line.partition("] ")[2][:_QUOTED])
+    for tray, (quoted, *others) in rare.items():
+        more = f" (and {len(others)} more kinds of line)" if others else ""
+        message = f"under load its kernel logged an error that most trays did not: {quoted}{more}"
+        yield Finding(Status.WARN, tray, message, cause="kernel-unknown")
 
 
 def judge_logs(run: Context, domain: Domain, logs: Logs, fatal: Status, when: str) -> CheckOutput:
@@ -127,6 +157,7 @@ def judge_logs(run: Context, domain: Domain, logs: Logs, fatal: Status, when: st
         if errors:
             unproven.add(tray)
             yield from _judge_errors(run, domain, tray, errors, fails_from, when)
+        yield from _storms(run, domain, tray, log.corrected, when)
     findings = judge_xids(run, domain, xids, fatal, when)
     yield from (finding for finding in findings if finding.status is not Status.PASS or finding.where not in unproven)
 
@@ -136,7 +167,12 @@ def added(before: tuple[T, ...], after: tuple[T, ...]) -> list[T]:
 
 
 def logged_between(before: KernelLog, after: KernelLog) -> KernelLog:
-    return KernelLog(tuple(added(before.xids, after.xids)), errors=tuple(added(before.errors, after.errors)))
+    return KernelLog(
+        tuple(added(before.xids, after.xids)),
+        errors=tuple(added(before.errors, after.errors)),
+        corrected=tuple(added(before.corrected, after.corrected)),
+        unknown=tuple(added(before.unknown, after.unknown)),
+    )
 
 
 @domain_check(

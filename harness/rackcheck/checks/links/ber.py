@@ -11,13 +11,15 @@ from rackcheck.model.step import Exit, ExitReason
 from rackcheck.sdk.check import CheckOutput, Requires, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least, at_most, gauges
-from rackcheck.sdk.readings import cause_of, read
+from rackcheck.sdk.readings import cause_of, not_understood, read
 from rackcheck.tools import mlxlink
 
 _FIXES = {
     "tool-missing": "install MFT, or set tools.mlxlink (mstflint calls it mstlink)",
     "needs-root": "it needs root: allow sudo -n for it, and set sudo = true in the site file",
 }
+_RAW_BER_OF_A_GOOD_SIGNAL, _RAW_BER_OF_A_BAD_SIGNAL = 1e-7, 1e-5
+"""Oracle ignores the firmware's verdict under the first, and fails a link over the second."""
 Ports = dict[tuple[str, str], mlxlink.Link]
 
 
@@ -38,7 +40,10 @@ def ports_of(
                 cause = section.failure.cause if section.failure else cause_of(Exit(ExitReason.EXITED, section.code))
                 said = link.problems[0].message if link and link.state and link.problems else section.last_words
                 message = f"mlxlink: {_FIXES[cause]}" if cause in _FIXES else f"mlxlink on {pci}: {said}"
-                gaps[Finding(Status.ERROR, tray if cause in _FIXES else where, message, cause=cause)] = None
+                gap = Finding(Status.ERROR, tray if cause in _FIXES else where, message, cause=cause)
+                if not section.code and link and link.problems[0].sought:
+                    gap = not_understood(where, "mlxlink", 'it has no "Operational Info" with a "State"')
+                gaps[gap] = None
             elif not section:
                 gaps[Finding(Status.ERROR, where, f"mlxlink printed nothing for {pci}", cause="not-measured")] = None
     return ports, list(gaps)
@@ -53,7 +58,7 @@ def judge_ber(run: Context, where: str, link: mlxlink.Link) -> Iterator[Finding]
         rates.append(("symbol BER", link.symbol_ber, "links.symbol-ber"))
     for what, rate, name in rates:
         if rate is None:
-            yield Finding(Status.ERROR, where, f"mlxlink gives no {what}", cause="not-measured")
+            yield not_understood(where, "mlxlink", f"it has no {what}")
         else:
             finding = at_most(rate, run.plan.limit(name), where, f"the {what}")
             provisional = beyond_table and finding.basis is Basis.PUBLISHED
@@ -62,13 +67,27 @@ def judge_ber(run: Context, where: str, link: mlxlink.Link) -> Iterator[Finding]
             )
 
 
+def _own_verdict(where: str, link: mlxlink.Link) -> Iterator[Finding]:
+    """What the NIC's firmware and the transceiver have against a link that is up."""
+    for reading in link.out_of_range:
+        message = f"its transceiver is outside its own range: {reading}"
+        yield Finding(Status.FAIL, where, message, cause="nic-optics", metric=reading.partition(" [")[0])
+    is_bad_signal, raw_ber = link.opcode == mlxlink.BAD_SIGNAL, link.raw_ber or 0
+    if link.opcode and not (is_bad_signal and link.raw_ber is not None and raw_ber < _RAW_BER_OF_A_GOOD_SIGNAL):
+        status = Status.FAIL if is_bad_signal and raw_ber > _RAW_BER_OF_A_BAD_SIGNAL else Status.WARN
+        message = f'its firmware says "{link.recommendation}" (opcode {link.opcode:g}), at a raw BER of {raw_ber:g}'
+        yield Finding(status, where, message, cause="nic-ber", metric=f"opcode {link.opcode:g}")
+
+
 def judge_port(run: Context, where: str, link: mlxlink.Link) -> Iterator[Finding]:
     if link.state != "Active":
-        yield Finding(Status.FAIL, where, f"mlxlink gives its state as {link.state}", cause="nic-down")
+        down = Finding(Status.FAIL, where, f"mlxlink gives its state as {link.state}", cause="nic-down")
+        yield down if link.is_down else not_understood(where, "mlxlink", f'its "State" is {link.state}')
         return
+    yield from _own_verdict(where, link)
     due = run.plan.port_gbit_s
     if link.gbit_s is None:
-        yield Finding(Status.ERROR, where, f"mlxlink gives a speed of {link.speed!r}", cause="not-measured")
+        yield not_understood(where, "mlxlink", f'its "Speed" is {link.speed!r}')
     elif link.gbit_s < due:
         message = f"mlxlink gives {link.speed}, which is {link.gbit_s:g} of {due:g} Gb/s"
         yield Finding(Status.FAIL, where, message, link.gbit_s, due, "Gb/s", cause="nic-rate")
@@ -81,7 +100,9 @@ def judge_port(run: Context, where: str, link: mlxlink.Link) -> Iterator[Finding
                     Status.FAIL, where, message, dbm, power.low_dbm if dbm < power.low_dbm else power.high_dbm, "dBm"
                 )
     proof = at_least(link.minutes or 0, run.plan.limit("links.ber-minutes"), where, "the time that its counters cover")
-    if proof.status is not Status.PASS:
+    if link.minutes is None:
+        yield not_understood(where, "mlxlink", 'it has no "Time Since Last Clear [Min]"')
+    elif proof.status is not Status.PASS:
         yield replace(proof, message=f"{proof.message}: too short to prove the BER limit", cause="ber-unproven")
     # One pass a port: its effective BER.
     findings = list(judge_ber(run, where, link))

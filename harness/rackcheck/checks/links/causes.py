@@ -2,14 +2,14 @@
 
 from rackcheck.checks.common.causes import NO_RESULT, ON_ITS_NIC, SLOW
 from rackcheck.model.criteria import RepairKind
-from rackcheck.model.finding import Confidence
+from rackcheck.model.finding import UNREAD, Confidence
 from rackcheck.sdk.check import OPTICS, Cause
 
 CAUSES = {
     "nic-profile": Cause(
         "NIC profile does not fit",
         "Set the site's own profile; rackcheck discover proposes one.",
-        on_tray=ON_ITS_NIC | {"not-measured"},
+        on_tray=ON_ITS_NIC | UNREAD,
         rank=600,
     ),
     "leaf-missing": Cause(
@@ -25,14 +25,20 @@ CAUSES = {
         "Rail is down",
         OPTICS,
         RepairKind.CABLE,
-        on_tray=ON_ITS_NIC | {"not-measured"},
-        in_domain=NO_RESULT | {"not-measured"},
+        on_tray=ON_ITS_NIC | UNREAD,
+        in_domain=NO_RESULT | UNREAD,
         rank=620,
     ),
     "nic-rate": Cause(
         "Rail runs below its line rate", OPTICS, RepairKind.CABLE, on_tray=ON_ITS_NIC, in_domain=SLOW, rank=630
     ),
-    "nic-optics": Cause("Optical power is out of range", OPTICS, RepairKind.CABLE, on_tray={"nic-ber"}, rank=640),
+    "plan-ports": Cause(
+        "The cabling plan's ports are not known",
+        'Say which NIC each label is, as in [fabric] cage_labels = { OSFP1 = "nic0" }. Move no cable yet.',
+        runbook="rail-crossed",
+        rank=1065,
+    ),
+    "nic-optics": Cause("Transceiver is out of its range", OPTICS, RepairKind.CABLE, on_tray={"nic-ber"}, rank=640),
     "nic-ber": Cause(
         "Rail has bit errors", OPTICS, RepairKind.CABLE, on_tray={"nic-slow", "old-counters"}, in_domain=SLOW, rank=650
     ),

@@ -17,7 +17,7 @@ from rackcheck.networks import network_of
 from rackcheck.sdk.check import ACCEPTANCE, WITH_SLURM, Cause, Check, CheckOutput, CheckStage, Needs, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_most, passed
-from rackcheck.sdk.readings import read
+from rackcheck.sdk.readings import not_understood, read
 from rackcheck.tools.nics import Nics, Port
 
 
@@ -47,6 +47,8 @@ def state(run: Context, domain: Domain) -> CheckOutput:
             elif not network_of(run.plan).carries(port):
                 message = f"{pci} is not in {run.plan.nics.network} mode; set fabric.network or fabric.nic_profile"
                 yield Finding(Status.ERROR, where, message, cause="nic-profile")
+            elif not port.up and not port.is_down:
+                yield not_understood(where, NICS.program, f"the state of {pci} is {port.state}")
             elif not port.up:
                 # A port that is down still shows a rate.
                 yield Finding(
@@ -56,7 +58,7 @@ def state(run: Context, domain: Domain) -> CheckOutput:
                 # EFA's driver may print a fixed rate. links.bandwidth measures the real one.
                 per_gpu[run.plan.nics.nics[number].gpu] += round(due)
             elif port.gbit_s is None:
-                yield Finding(Status.ERROR, where, f"the rate of {pci} cannot be read", cause="not-measured")
+                yield not_understood(where, NICS.program, f"it has no rate for {pci}")
             elif port.gbit_s < due:
                 message = f"{pci} runs at {port.gbit_s:g} of {due:g} Gb/s; each GPU needs {run.plan.nic_gbit_s:g}"
                 yield Finding(Status.FAIL, where, message, port.gbit_s, due, "Gb/s", cause="nic-rate")

@@ -10,11 +10,15 @@ from rackcheck.model.artifacts import Cable, FarEnd, Untested
 from rackcheck.model.finding import Finding, Status, host_of
 from rackcheck.model.plan import PlannedCable
 from rackcheck.model.site import FABRIC
+from rackcheck.model.wording import some_of
 from rackcheck.networks.interface import LeafPort
 from rackcheck.sdk.check import CheckOutput, Requires, site_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import commonest, passed
 from rackcheck.tools.ibnetdiscover import Topology
+
+_A_DEVICE = re.compile(r"mlx5_\d+|nic\d+|(?:eth|en|ib|rdma)\w+")
+"""A port that a tray could have, though none shows it on a leaf. Any other name is a label that must be mapped."""
 
 
 @site_check(
@@ -124,11 +128,19 @@ def _port(text: str) -> str:
     return text.lower()
 
 
+def _is_as_planned(actual: LeafPort, cable: PlannedCable) -> bool:
+    return hosts.short(actual.leaf) == hosts.short(cable.z_node) and _port(actual.port) == _port(cable.z_port)
+
+
 def _against_plan(run: Context, found: Cabling) -> CheckOutput:
     trays = {hosts.short(tray): tray for rack in run.plan.site.racks for tray in rack.trays}
-    seen = {
-        (each.tray, name.lower()): each for own in found.attachments.values() for each in own for name in each.names
-    }
+    seen: dict[tuple[str, str], list[LeafPort]] = defaultdict(list)
+    for each in (each for own in found.attachments.values() for each in own):
+        for name in (*each.names, each.where.partition("/")[2]):
+            seen[each.tray, name.lower()].append(each)
+    labels = {label.lower(): nic for label, nic in run.plan.site.fabric.cage_labels.items()}
+    known_names = {name for _, name in seen}
+    unknown: dict[str, dict[str, None]] = defaultdict(dict)
     unread = {host_of(gap.where) for gap in found.gaps}
     matched: set[LeafPort] = set()
     trunks = []
@@ -139,11 +151,17 @@ def _against_plan(run: Context, found: Cabling) -> CheckOutput:
             trunks.append(cable)
             continue
         domain = run.plan.domain_of[tray]
-        if domain.name not in found.attachments:
+        if domain.name not in found.attachments or tray not in domain.trays:
             continue
         # In NVIDIA's sheets, host port 1 is mlx5_0.
         device = f"mlx5_{int(cable.a_port) - 1}" if cable.a_port.isdecimal() else cable.a_port
-        expected, actual = f"{cable.z_node} port {cable.z_port}", seen.get((tray, device.lower()))
+        device = labels.get(cable.a_port.lower(), device)
+        if device.lower() not in known_names and not _A_DEVICE.fullmatch(device):
+            unknown[domain.name][cable.a_port] = None
+            continue
+        # A cage can hold several planes of one NIC.
+        planes, expected = seen.get((tray, device.lower()), []), f"{cable.z_node} port {cable.z_port}"
+        actual = next((each for each in planes if _is_as_planned(each, cable)), planes[0] if planes else None)
         if actual is None:
             status = Status.SKIPPED if tray in unread else Status.FAIL
             yield Cable(f"{tray} {device}", expected, "nothing", status)
@@ -159,7 +177,7 @@ def _against_plan(run: Context, found: Cabling) -> CheckOutput:
                 )
             continue
         matched.add(actual)
-        right = hosts.short(actual.leaf) == hosts.short(cable.z_node) and _port(actual.port) == _port(cable.z_port)
+        right = _is_as_planned(actual, cable)
         yield Cable(
             f"{tray} {device}", expected, f"{actual.leaf} port {actual.port}", Status.PASS if right else Status.FAIL
         )
@@ -171,8 +189,11 @@ def _against_plan(run: Context, found: Cabling) -> CheckOutput:
                 Status.FAIL, actual.where, message, cause="miscabled", part=tray, metric=f"{actual.leaf} {actual.port}"
             )
         )
-    planned_racks = {run.plan.site.rack_of[each.tray].name for each in matched}
-    for each in dict.fromkeys(seen.values()):
+    for name, ports in unknown.items():
+        message = f"the cabling plan has the ports {some_of(ports)}, by which no NIC of these trays is known"
+        yield Finding(Status.ERROR, name, message, cause="plan-ports")
+    planned_racks = {run.plan.site.rack_of[each.tray].name for each in matched if not unknown}
+    for each in dict.fromkeys(each for planes in seen.values() for each in planes):
         if each not in matched and run.plan.site.rack_of[each.tray].name in planned_racks:
             yield Cable(f"{each.tray} {each.names[0]}", "nothing", f"{each.leaf} port {each.port}", Status.WARN)
             yield Finding(Status.WARN, each.where, f"{each.names[0]} is not in the cabling plan", cause="miscabled")

@@ -12,7 +12,7 @@ from rackcheck.model.plan import Domain
 from rackcheck.sdk.check import CheckOutput, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least, commonest
-from rackcheck.sdk.readings import read
+from rackcheck.sdk.readings import not_understood, read
 from rackcheck.tools.nvlink import GpuLinks, LinkStatus
 
 
@@ -71,7 +71,7 @@ def _judge_gpu(run: Context, where: str, gpu: GpuLinks, usual: float, marks: lis
             yield replace(finding, status=Status.FAIL, message=message, cause="nvlink-slow" if rate else None)
     if unknown := marks.count("?"):
         message = f"the state of {unknown} of {len(marks)} links is not known{f': {gpu.note}' if gpu.note else ''}"
-        yield Finding(Status.ERROR, where, message, cause="not-measured")
+        yield not_understood(where, LINK_STATUS.program, message)
     elif set(marks) == {"."}:
         yield at_least(min(filter(None, gpu.gbyte_s.values())), limit, where, "its slowest link")
 

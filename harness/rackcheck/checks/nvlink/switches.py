@@ -14,7 +14,7 @@ from rackcheck.model.step import StepKind
 from rackcheck.sdk.check import CheckOutput, Requires, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import passed
-from rackcheck.sdk.readings import Probe, Readings, read
+from rackcheck.sdk.readings import Probe, Readings, not_understood, read
 from rackcheck.tools import nvos
 
 T = TypeVar("T")
@@ -28,7 +28,8 @@ def show(
     trays: tuple[str, ...] | None = None,
     label: str = "",
 ) -> Readings[nvos.Shown[T]]:
-    probe = Probe(f"switch-{words.replace(' ', '-')}", lambda plan: nvos.argv(*words.split()), parse, StepKind.SWITCHES)
+    name = f"switch-{words.replace(' ', '-')}"
+    probe = Probe(name, lambda plan: nvos.argv(*words.split()), parse, StepKind.SWITCHES, program="NVOS")
     readings = read(run, probe, domain, label, trays)
     readings.gaps = [
         replace(gap, cause="switch-unreachable") if gap.cause == "unreachable" else gap for gap in readings.gaps
@@ -134,7 +135,7 @@ def _judge_ports(run: Context, domain: Domain, tray: str, ports: dict[str, nvos.
         yield from (Finding(Status.FAIL, f"{tray}/{name}", ", ".join(port.faults)) for name, port in down.items())
     for name, port in ports.items():
         if name not in down and port.gbit_s is None:
-            yield Finding(Status.ERROR, f"{tray}/{name}", "its speed is not given", cause="not-measured")
+            yield not_understood(f"{tray}/{name}", "NVOS", 'it has no "speed"')
         elif name not in down and port.gbit_s is not None and port.gbit_s < floor:
             yield Finding(Status.FAIL, f"{tray}/{name}", f"it runs at {port.gbit_s:g}G", port.gbit_s, floor, "Gb/s")
 

@@ -2,7 +2,7 @@
 
 from rackcheck.checks.common.causes import NO_RESULT, OFF_FABRIC
 from rackcheck.model.criteria import RepairKind
-from rackcheck.model.finding import Confidence
+from rackcheck.model.finding import UNREAD, Confidence
 from rackcheck.sdk.check import ANY, Cause
 
 
@@ -64,7 +64,7 @@ CAUSES = {
     "tool-missing": Cause(
         "Program is missing",
         "Install it, or give its path under [tools].",
-        on_tray={"not-measured"},
+        on_tray=UNREAD,
         in_domain={"no-pytorch"},
         unavailable=True,
         rank=870,
@@ -73,6 +73,7 @@ CAUSES = {
     "no-nccl-test": _lack("An nccl-tests program is missing", "Install it, or give its path under [tools].", rank=890),
     "old-nvbandwidth": _lack("nvbandwidth is too old", "Build a current release.", rank=900),
     "no-drive-log": _lack("The drives' health cannot be read", "Install nvme-cli, and allow sudo -n for it.", rank=910),
+    "no-serial": _lack("The trays' serials cannot be read", "List the racks' BMCs in the site file.", rank=915),
     "no-chrony": _lack("The trays' clocks cannot be read", "Install chrony, or set tools.chronyc.", rank=920),
     "no-subnet-device": _lack("The cabling cannot be read", "Give one tray a subnet management device.", rank=930),
     "no-host": _lack("The hosts cannot be read from a pod", 'Set kubernetes.host to "pod" or "ssh".', rank=940),

@@ -136,13 +136,13 @@ def lacks(run: Context, domain: Domain) -> CheckOutput:
 def _to_come(run: Context, domain: Domain) -> list[Check]:
     """A run of preflight alone looks ahead to a whole acceptance."""
     plan = run.plan
-    if plan.scope.imported:
+    if plan.scope.imported or plan.scope.named_checks:
         return []
     phases = tuple(Phase) if plan.scope.phases == (Phase.PREFLIGHT,) else plan.scope.phases
     return [
         check
         for check in run.registry.checks.values()
-        if check.phase in phases and plan.scope.profile in check.profiles
+        if check.phase in phases and check.is_in(plan.scope.profile)
         if not is_skipped(plan.site.skip, check.name)
         if check.needs is Needs.READING or not run.carries(domain, check.phase)
     ]

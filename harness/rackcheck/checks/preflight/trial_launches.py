@@ -32,7 +32,12 @@ _RDMA_SECONDS = 4
 _ON_THE_NEXT_TRAYS = ("mpi-alltoall", "rail-split-trial")
 """The second trial of a check, which so runs beside the first."""
 _TESTCASES = Probe(
-    "testcases", lambda plan: nvbandwidth.list_argv(plan.site), nvbandwidth.parse_list, in_container=True, slow=10
+    "testcases",
+    lambda plan: nvbandwidth.list_argv(plan.site),
+    nvbandwidth.parse_list,
+    in_container=True,
+    slow=10,
+    program="nvbandwidth",
 )
 
 

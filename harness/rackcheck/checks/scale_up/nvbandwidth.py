@@ -23,7 +23,7 @@ from rackcheck.model.wording import amount
 from rackcheck.sdk import gates
 from rackcheck.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, HoldsBack, Needs, domain_check
 from rackcheck.sdk.context import Context
-from rackcheck.sdk.limits import at_least, at_most, bandwidth_limit, gauges
+from rackcheck.sdk.limits import at_least, at_most, bandwidth_limit, commonest, gauges
 from rackcheck.sdk.readings import cause_of, fault_of, finding_of
 from rackcheck.sdk.summaries import Parsed
 from rackcheck.tools import nvbandwidth
@@ -77,8 +77,29 @@ def fault_in(parsed: Parsed[Bandwidths], where: str, trays: Mapping[str, str] | 
         return Finding(Status.ERROR, where, f"nvbandwidth: {parsed.exit_error}", cause=cause)
     if problems and problems[0].code is Code.RANKS_ALONE:
         return Finding(Status.INVALID, where, f"nvbandwidth: {problems[0].message}", cause="tool-build")
+    if in_the_fabric := fabric_fault(parsed.value, where, trays or {}):
+        return in_the_fabric
     fault = fault_of("nvbandwidth", parsed, where, trays or {})
     return replace(fault, cause="crash") if fault and parsed.exit_error and fault.cause == "not-measured" else fault
+
+
+def fabric_fault(output: Bandwidths, where: str, trays: Mapping[str, str]) -> Finding | None:
+    """nvbandwidth's own verdict on the fabric. It blames what differs from rank 0, but here the majority decides."""
+    usual = commonest(each.clique for each in output.fabric if each.has_joined)
+    causes = {
+        "fabric-unready": [each for each in output.fabric if not each.has_joined],
+        "wrong-domain": [each for each in output.fabric if each.clique != usual],
+        "fabric-degraded": [each for each in output.fabric if each.is_unhealthy],
+    }
+    for cause, odd in causes.items():
+        if odd:
+            names = list(dict.fromkeys(trays.get(hosts.short(each.host), each.host) for each in odd))
+            part = f"{names[0]}/gpu{odd[0].device}" if len(odd) == 1 else names[0]
+            said = f"{odd[0].clique}, where the others have {usual}" if cause == "wrong-domain" else odd[0].state
+            message = f"nvbandwidth says of {hosts.fold(names)}: {said}"
+            is_placed = len(names) == 1 and names[0] in trays.values()
+            return Finding(Status.FAIL, where, message, cause=cause, part=part if is_placed else None)
+    return None
 
 
 def prove(run: Context, output: Bandwidths, table: Table, trays: tuple[str, ...], declared: bool = False) -> Copies:

@@ -12,7 +12,7 @@ from rackcheck.model.plan import Domain
 from rackcheck.model.step import Command, ExitReason, Record, StepKind
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least
-from rackcheck.sdk.readings import fault_of
+from rackcheck.sdk.readings import fault_of, not_understood
 from rackcheck.sdk.summaries import Parsed
 from rackcheck.tools import burn, dcgm
 
@@ -194,6 +194,8 @@ def diagnostic_faults(run: Context, tray: str, parsed: Parsed[burn.Burn], tests:
     if errors := [error for error in diagnostic.errors if error.blame in counted]:
         return [finding_for(tray, error) for error in errors]
     exit_is_explained = bool(diagnostic.errors) and not diagnostic.problems and parsed.exit.code == _A_TEST_FAILED
+    if diagnostic.problems and diagnostic.problems[0].sought and not (parsed.exit_error or run.plan.site.tools.burn):
+        return [not_understood(tray, "dcgmi", diagnostic.problems[0].message)]
     if not exit_is_explained and (fault := fault_of("the burn", parsed, tray)):
         unexplained = "burn-setup" if diagnostic.problems else "burn"
         own = unexplained if ending is ExitReason.EXITED and not parsed.failure else fault.cause

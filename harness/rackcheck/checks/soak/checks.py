@@ -9,7 +9,7 @@ from rackcheck.checks.inventory.gpu_state import gpus_of
 from rackcheck.checks.preflight.allocation import give_back, soak_apart
 from rackcheck.checks.scale_up.collectives import TESTS
 from rackcheck.checks.soak import burn, nics, rates, watch
-from rackcheck.checks.soak.cycles import STALLS, THERMAL, Soak, soaked, throttled
+from rackcheck.checks.soak.cycles import STALLS, THERMAL, Soak, hours_due, soaked, throttled
 from rackcheck.ledger.failure_history import awaiting_repair
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import Asset, SoakTrace, Untested
@@ -94,7 +94,7 @@ def load(run: Context, domain: Domain) -> CheckOutput:
     yield from (Alert(each) for each in soak.alerts() if not soak.is_ended)
     yield Watched(domain.name, tuple(soak.watched.readings), soak.hours, tuple(soak.found_by(watch.INVENTORY)))
     yield from rates.figures(run, domain, soak)
-    hours, due = soak.seconds / 3600, run.soak_hours(domain)
+    hours, due = soak.seconds / 3600, hours_due(run, domain)
     stalls = tuple(each.hours for each in soak.stalls)
     powered = round(soak.powered_s / 3600, 3) if soak.powered_s else None
     if soak.points:
@@ -105,7 +105,7 @@ def load(run: Context, domain: Domain) -> CheckOutput:
     for name, test in TESTS.items():
         cycles = ((domain.name, round(busbw, 2)) for busbw in soak.busbw.get(test.collective, ()))
         yield from gauges(f"soak.{name.partition('.')[2]}", "GB/s", cycles, test.path)
-    if hours >= due:
+    if hours >= due and soak.hottest_c and (due or not (faults or soak.lacks_steps)):
         power_kw = max(point.power_kw or 0 for point in soak.points)
         limit = Limit(unit="h", fail=due, source="method.soak_hours", basis=Basis.DERIVED)
         message = f"{hours:.2f} loaded hours; together its GPUs reached {power_kw:g} kW"

@@ -124,11 +124,16 @@ def soaked(run: Context, domain: Domain) -> Soak:
             ("soak so far", domain.name),
             begin=lambda: _begin(run, domain),
             advance=lambda soak: _cycle(run, domain, soak),
-            is_done=lambda soak: soak.is_ended or soak.seconds >= 3600 * run.soak_hours(domain),
+            is_done=lambda soak: soak.is_ended or soak.seconds >= 3600 * hours_due(run, domain),
         )
         return replace(soak, lacks_steps=run.misses != misses)
 
     return run.remember(("soak", domain.name), fold, cite=True)
+
+
+def hours_due(run: Context, domain: Domain) -> float:
+    """A trial has one cycle, however long that takes."""
+    return 0 if run.plan.policy.is_trial else run.soak_hours(domain)
 
 
 def _begin(run: Context, domain: Domain) -> Soak:

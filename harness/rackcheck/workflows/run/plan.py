@@ -11,6 +11,7 @@ from rackcheck.engine.judge import foresee_retest
 from rackcheck.engine.planner import Options as Options
 from rackcheck.engine.planner import dry_run_of, make_plan, timed_steps
 from rackcheck.engine.planner import foresee as foresee
+from rackcheck.model import hosts
 from rackcheck.model.artifacts import LEFT_OUT, Untested
 from rackcheck.model.errors import InputError, suggest
 from rackcheck.model.finding import SOAK_LOAD, Phase, phase_of
@@ -112,10 +113,20 @@ def choice(text: str, choices: Sequence[E], option: str) -> E:
 
 
 def options(
-    profile: str, phases: list[str] | None, racks: list[str] | None, partners: list[str] | None, keep_going: bool
+    profile: str,
+    phases: list[str] | None,
+    racks: list[str] | None,
+    partners: list[str] | None,
+    keep_going: bool,
+    nodes: str | None = None,
+    checks: list[str] | None = None,
 ) -> Options:
     chosen = [choice(name, list(Phase), "--phase") for text in phases or () for name in text.split(",")]
-    return Options(choice(profile, list(Profile), "--profile"), chosen, racks or (), partners or (), keep_going)
+    trays = hosts.expand(nodes) if nodes is not None else ()
+    named = [name.strip() for text in checks or () for name in text.split(",")]
+    return Options(
+        choice(profile, list(Profile), "--profile"), chosen, racks or (), partners or (), keep_going, trays, named
+    )
 
 
 def plan_for(site: SiteFile, chosen: Options, not_before: datetime | None = None) -> Plan:

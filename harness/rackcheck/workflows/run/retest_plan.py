@@ -21,6 +21,8 @@ def options_for(parent: Plan, racks: Sequence[str], partners: Sequence[str]) -> 
     scope = parent.scope
     if scope.imported or scope.profile is Profile.NIGHTLY:
         raise InputError(f"{scope.id}: an imported or nightly run has no evidence to carry; use rackcheck run")
+    if scope.is_partial:
+        raise InputError(f"{scope.id}: a trial, or a run of chosen trays or checks, is not retested; run it again")
     phases = () if scope.has_every_phase else scope.phases
     return Options(scope.profile, phases, racks or scope.racks, partners or scope.partners)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import tomlkit
@@ -10,18 +11,17 @@ from rackcheck.engine.catalogue import CHECKS
 from rackcheck.model.artifacts import Measurement
 from rackcheck.model.criteria import Criteria
 from rackcheck.model.errors import InputError
-from rackcheck.model.finding import Basis, Phase, Status
+from rackcheck.model.finding import Basis, Finding, Phase, Status
 from rackcheck.model.profile import Profile
 from rackcheck.model.results import Results
+from rackcheck.sdk.check import EVERY
 from rackcheck.store import criteria_file
 
 
 def check_list() -> str:
     lines = ["| Check | Profiles | What must hold |", "|---|---|---|"]
     for check in sorted(CHECKS.values(), key=lambda check: list(Phase).index(check.phase)):
-        profiles = (
-            "all" if check.profiles == set(Profile) else ", ".join(name for name in Profile if name in check.profiles)
-        )
+        profiles = "all" if check.profiles == EVERY else ", ".join(name for name in Profile if name in check.profiles)
         lines.append(f"| `{check.name}` | {profiles} | {check.about} |")
     return "\n".join(lines) + "\n"
 
@@ -34,17 +34,40 @@ _LIMIT_OF = {
 _NOT_DERIVED = ("links.bandwidth", "scale-out.unit", "scale-out.site")
 
 
+def _racks_of(run: Results, domain: str) -> tuple[str, ...]:
+    return tuple(name for name, rack in run.racks.items() if rack.domain == domain)
+
+
+def _missed_a_guess(finding: Finding) -> bool:
+    return finding.status is Status.FAIL and finding.basis is Basis.PROVISIONAL and (finding.unit or "").endswith("/s")
+
+
+def _is_a_reference(run: Results, rack: str) -> bool:
+    """Whether it was accepted, or would have been but for provisional floors and the tests that those held back."""
+    own = (f for f in run.findings if rack in (f.racks or ()))
+    faults = [f for f in own if not f.status.good and f.status is not Status.SKIPPED]
+    missed_only_guesses = run.can_accept and bool(faults) and all(map(_missed_a_guess, faults))
+    return run.racks[rack].verdict.is_acceptance or missed_only_guesses
+
+
 def from_runs(runs: Sequence[Results], margin_percent: float, base: Criteria | None = None) -> str:
-    """Each floor goes `margin_percent` under the slowest accepted rack's mean. All else is as in `base`."""
+    """Each floor goes `margin_percent` under the slowest reference rack's mean. All else is as in `base`."""
     figures: dict[str, list[tuple[Measurement, Results]]] = defaultdict(list)
     for run in runs:
         if (run.generation, run.shape) != (runs[0].generation, runs[0].shape):
             raise InputError(f"{run.run} is of another generation or shape than {runs[0].run}; derive from one kind")
-        accepted = {name for name, rack in run.racks.items() if rack.verdict.is_acceptance}
+        accepted = {name for name in run.racks if _is_a_reference(run, name)}
         if not accepted:
-            raise InputError(f"{run.run} accepted no rack; a reference run must")
+            raise InputError(f"{run.run} has no rack that was accepted, or that failed only provisional limits")
         # A figure that was waived, or laid to the fabric, is no reference.
-        doubtful = {(f.check, f.where) for f in run.findings if not f.status.good or f.status is Status.WAIVED}
+        amiss = (f for f in run.findings if not f.status.good or f.status is Status.WAIVED)
+        doubtful = {(f.check, f.where) for f in amiss if not _missed_a_guess(f)}
+        for each in (each for each in run.gpu_figures if accepted.issuperset(_racks_of(run, each.where))):
+            rates = [value for value in each.values if value]
+            if rates and each.name in run.limits and run.limits[each.name].basis is Basis.PROVISIONAL:
+                # Its floor holds for every GPU, so the slowest counts.
+                slowest = Measurement(each.name, each.where, _racks_of(run, each.where), None, (min(rates),), "", "")
+                figures[each.name].append((replace(slowest, floor=run.limits[each.name].fail), run))
         for figure in run.figures:
             name = _LIMIT_OF.get(figure.name, figure.name)
             if (

@@ -1,6 +1,7 @@
 """Writes a site file, or adds a delivery to one, by asking the trays or by reading Kubernetes' node labels."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import tomlkit
@@ -11,12 +12,13 @@ from rackcheck.model.errors import InputError
 from rackcheck.model.site import Site
 from rackcheck.sdk.limits import commonest
 from rackcheck.store import criteria_file, files, settings
+from rackcheck.store.manifest import Listed
 from rackcheck.store.settings import SiteFile
 from rackcheck.store.site_file import parse_site
 from rackcheck.tools import kubernetes, slurm
 from rackcheck.tools.text import last_words
 from rackcheck.workflows.run.launchers import Access
-from rackcheck.workflows.setup import programs, rack_grouping
+from rackcheck.workflows.setup import manifest, programs, rack_grouping
 from rackcheck.workflows.setup.survey import Survey, ask_slurm, open_survey
 
 
@@ -63,7 +65,13 @@ def add_labelled_racks(
 
 
 def discover(
-    path: Path, nodes: str | None, partition: str | None, name: str | None, shape: str | None, access: Access
+    path: Path,
+    nodes: str | None,
+    partition: str | None,
+    name: str | None,
+    shape: str | None,
+    access: Access,
+    listed: Sequence[Listed] = (),
 ) -> list[str]:
     """Writes or extends the site file, and gives the notes. A file with no racks can hold its [ssh] and [slurm]."""
     try:
@@ -84,12 +92,18 @@ def discover(
         head["generation"] = settings.criteria_of(so_far, path).generation
     site = settings.load_site(path, tomlkit.dumps(head) + tomlkit.dumps(document) + stand_in)
     existing = None if stand_in else site.site
+    if listed and not (nodes or partition):
+        delivered = [rack for rack in (existing.racks if existing else ()) if not rack.planned]
+        known_hosts = {hosts.short(host) for rack in delivered for host in (*rack.trays, *rack.switch_trays)}
+        nodes = ",".join(each.host for each in listed if hosts.short(each.host) not in known_hosts)
+        if not nodes:
+            return _write(path, head, document, [], listed)
     if site.site.kubernetes:
         if partition:
             raise InputError("--partition is Slurm's; on Kubernetes give --nodes, or neither to take every GPU node")
-        return _write(path, head, document, add_labelled_racks(site, existing, head, document, nodes, access))
+        return _write(path, head, document, add_labelled_racks(site, existing, head, document, nodes, access), listed)
     if not (nodes or partition):
-        raise InputError("give either --nodes or --partition")
+        raise InputError("give --nodes, --partition or --manifest")
     with open_survey(site, access) as survey:
         trays = hosts.expand(nodes) if nodes else _partition(survey, str(partition))
         if survey.plan.simulated and (unknown := set(trays) - site.site.rack_of.keys()):
@@ -129,10 +143,13 @@ def discover(
     notes += programs.write_tools(document, programs_found)
     if not grouping.domains:
         raise InputError("\n".join(("no rack was found", *notes)))
-    return _write(path, head, document, notes)
+    return _write(path, head, document, notes, listed)
 
 
-def _write(path: Path, head: dict[str, str], document: tomlkit.TOMLDocument, notes: list[str]) -> list[str]:
+def _write(
+    path: Path, head: dict[str, str], document: tomlkit.TOMLDocument, notes: list[str], listed: Sequence[Listed]
+) -> list[str]:
+    notes += manifest.add_to_racks(document, listed) if listed else []
     text = tomlkit.dumps(head) + ("\n" if head else "") + tomlkit.dumps(document)
     settings.load_site(path, text)
     files.rewrite(path, text)

@@ -47,6 +47,8 @@ def waive(
         raise InputError(f"--expires: {expires} has already passed; give a later date")
     results = _as_approved(folder)
     folded = {index for item in results.diagnoses if item.part == part for index in item.findings}
+    in_common = (index for item in results.diagnoses if item.is_common for index in item.findings)
+    folded |= {index for index in in_common if results.findings[index].racks == (part,)}
     there = [
         f
         for index, f in enumerate(results.findings)

@@ -1,0 +1,1 @@
+"""The pack that a site sends to the maintainers."""
