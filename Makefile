@@ -61,8 +61,8 @@ lock:
 	$(BIN)/pip install --quiet --no-deps -e .
 	touch $@
 
-# Only the tests of the GEMM probe need PyTorch, and they run it on the CPU. PyPI's build for Linux brings several GB of
+# Only the tests of the GEMM probe and of the training load need PyTorch, and they run it on the CPU. PyPI's build for Linux brings several GB of
 # CUDA, so this takes a CPU build or none: where pip knows of none, set PIP_EXTRA_INDEX_URL to PyTorch's CPU index.
 .venv/torch: .venv/installed
 	$(BIN)/pip install --quiet -c requirements.lock 'torch==2.13.0+cpu' && touch $@ \
-	  || { echo "pip has no CPU build of PyTorch, so the tests of the GEMM probe will be skipped"; [ -z "$$CI" ]; }
+	  || { echo "pip has no CPU build of PyTorch, so the tests that need it will be skipped"; [ -z "$$CI" ]; }

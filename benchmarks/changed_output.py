@@ -24,7 +24,7 @@ _NO_VERDICT_RESTS_ON = (
     # These only add a note or a warning.
     *("versions", "partition", "config", "adaptive-routing"),
     # These only look ahead to steps that are judged themselves.
-    *("pytorch", "optional-programs", "nic-bandwidth-trial"),
+    *("pytorch", "stressapptest", "fio", "optional-programs", "nic-bandwidth-trial"),
 )
 _WORD = re.compile(r"(?<![\w-])[A-Za-z][A-Za-z_]{2,}(?!\w)")
 _LABEL = re.compile(r"-(?:closing|before-soak|after-[a-z-]*[a-z]|burn-soak|soak)\b|-\d+\b|(?<=soak-)last-")

@@ -1,7 +1,7 @@
 """How often simulated faults are caught and named, and how often a healthy rack is rejected.
 
 python -m benchmarks.detection [faults] [pairs] [slow] [healthy] [slow-gpu] [whole-tray] [curve] [odd-rack]
-                               [--scale 0.1] [--workers 1]
+                               [straggler] [--scale 0.1] [--workers 1]
 """
 
 import argparse
@@ -151,6 +151,21 @@ def healthy_gpus(spread, number):
     return results.verdict == "rejected", bool(results.diagnoses)
 
 
+def straggler(number):
+    """Whether a GPU that is 5% slow in training, in a rack with no peer, was the one item."""
+    draw, site = site_for("straggler", number)
+    gpu = place(draw, "straggler", "r01")
+    results = simulate(1, f"straggler:{gpu}:0.05", checks=[*ALWAYS, "training.stragglers"], **site)
+    return punch_list(results) == [(gpu, "straggler")]
+
+
+def healthy_training(number):
+    """How many of three racks were rejected, and whether the fabric was."""
+    checks = [*ALWAYS, *(f"training.{name}" for name in ("stragglers", "rack", "pairs", "rack-peers"))]
+    results = simulate(3, checks=checks, **site_for("healthy training", number)[1])
+    return bystanders(results, ()), results.fabric.verdict == "rejected"
+
+
 def healthy_trays(number):
     """A site of four racks: how many did not pass, what else than a pass was found, and whether any ran again."""
     results = simulate(4, checks=WHOLE_TRAY, per_unit=4, **site_for("whole tray", number)[1])
@@ -186,7 +201,7 @@ def healthy_odd_units(number):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    every_part = ["faults", "pairs", "slow", "healthy", "slow-gpu", "whole-tray", "curve", "odd-rack"]
+    every_part = ["faults", "pairs", "slow", "healthy", "slow-gpu", "whole-tray", "curve", "odd-rack", "straggler"]
     parser.add_argument("parts", nargs="*", default=every_part)
     parser.add_argument("--scale", type=float, default=1, help="a share of the usual number of runs")
     parser.add_argument("--workers", type=int)
@@ -197,6 +212,11 @@ def main():
 
     print("All figures are simulated.", flush=True)
     with ProcessPoolExecutor(arguments.workers) as pool:
+        if "straggler" in arguments.parts:
+            caught, sites = list(pool.map(straggler, runs(500))), list(pool.map(healthy_training, runs(1000)))
+            print(f"A straggler of 5%: caught and named in {sum(caught)} of {len(caught)}")
+            racks, fabrics = map(sum, zip(*sites, strict=True))
+            print(f"Healthy training: {racks} of {3 * len(sites)} racks and {fabrics} fabrics rejected", flush=True)
         for kind in KINDS if "faults" in arguments.parts else ():
             caught, right, alone, others = map(
                 sum, zip(*pool.map(one_fault, [kind] * len(runs(20)), runs(20)), strict=True)

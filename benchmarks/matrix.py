@@ -15,9 +15,16 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from pathlib import Path
+from threading import Event
 
+from rackcheck.engine.judge import Contents, judge
+from rackcheck.engine.runner import run_campaign
+from rackcheck.model.step import Visit
+from rackcheck.sdk.evidence import Evidence
 from rackcheck.sim.faults import BMC_KINDS, KINDS
-from tests.support.simulation import small_run
+from rackcheck.store.memory import MemoryStore
+from rackcheck.workflows.run.launchers import simulated_launcher
+from tests.support.simulation import small_plan
 from tests.support.site_life import SiteLife
 
 EXTENTS = ("one part", "half a rack", "a rack", "the site")
@@ -25,7 +32,7 @@ SOAK_HOURS = 0.2
 TIMES = {"before": "", "early": "@0.01", "last cycle": "@0.19"}
 DELIVERIES = ("together", "one at a time")
 CERTIFIED = "certified"
-_SLOWDOWNS = ("gpu-slow-math", "hbm-slow", "rack-slow", "latency-high", "mid-size-dip")
+_SLOWDOWNS = ("gpu-slow-math", "hbm-slow", "rack-slow", "latency-high", "mid-size-dip", "straggler", "drive-slow")
 _DIFFERENCES = ("version-skew", "bmc-firmware-skew", "rail-crossed")
 
 
@@ -89,11 +96,24 @@ def sample(count, seed=0):
 def outcome(cell):
     """`certified`, or the verdict that stopped it."""
     first = cell.racks if cell.delivery == "together" else cell.racks[:1]
-    results = small_run(len(cell.racks), *cell.faults(), only=first, **cell.keys)
-    if not results.verdict.is_acceptance:
-        return str(results.verdict)
+    verdict = _verdict(small_plan(len(cell.racks), *cell.faults(), only=first, **cell.keys))
+    if not verdict.is_acceptance:
+        return str(verdict)
     with tempfile.TemporaryDirectory() as folder:
         return _through_the_commands(cell, SiteLife(Path(folder), len(cell.racks), **cell.keys))
+
+
+def _verdict(plan):
+    """The run is stopped at its first failure, and judged as far as it has come."""
+    stop, store = Event(), MemoryStore()
+
+    def hear(running, settled):
+        if any(finding.status == "fail" for result in settled for finding in result.findings):
+            stop.set()
+
+    contents = Contents(plan, Evidence(store, [], [Visit(1, plan.scope.started)]))
+    run_campaign(contents, simulated_launcher(plan), store, stop, hear)
+    return judge(contents).verdict
 
 
 def _through_the_commands(cell, life):
@@ -110,7 +130,7 @@ def _through_the_commands(cell, life):
 
 
 def excuse(cell):
-    """Why the cell may end in a certificate. The report names the last three as beyond rackcheck."""
+    """Why the cell may end in a certificate. The report lists all but the first as not examined."""
     is_late, is_everywhere = cell.time != "before", cell.extent == "the site"
     if cell.kind in ("old-counters", "nic-retries") or (is_late and cell.kind in ("busy", "dcgm-busy")):
         return "it is no fault of the rack"
@@ -118,8 +138,10 @@ def excuse(cell):
         return "every rack is as slow, and within the floors"
     if is_everywhere and cell.kind in _DIFFERENCES:
         return "every tray has the same version or cabling"
-    if is_late and KINDS[cell.kind] == "unit":
-        return "the fabric between racks changes after their soaks have begun"
+    if cell.kind == "spine-flap" and cell.delivery != "together":
+        return "racks that are delivered one at a time never soak together"
+    if is_late and KINDS[cell.kind] == "unit" and (cell.kind, cell.time) != ("spine-flap", "early"):
+        return "the fabric between racks changes late, or between units in the soak"
     return None
 
 

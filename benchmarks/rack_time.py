@@ -8,12 +8,13 @@ hour with no load, and every hour of soak after a fault that voids it has begun.
 
 import sys
 import tempfile
+from datetime import datetime
 from pathlib import Path
 
 from tests.support.cli import rackcheck, results_of
 from tests.support.sites import write_site
 
-RACKS, SOAK_HOURS, MOST_WASTED, LEAST_POWERED = 8, 72, 0.03, 0.6
+RACKS, SOAK_HOURS, MOST_WASTED, LEAST_POWERED, LEAST_COMBINED = 8, 72, 0.03, 0.6, 0.4
 FAULTS = (
     "nic-ber:r02-t07/nic1",
     "nvlink-errors:r03-t11/gpu2/link11@9",
@@ -36,14 +37,20 @@ def main():
     print("SIMULATED\nRack  Held, h  Retest, h  Wasted, h")
     for name in first["racks"]:
         visits = [each["racks"][name] for each in (first, retest)]
-        soak = [step for step in first["steps"] if step["purpose"] == "soak.load" and step["racks"] == [name]]
-        in_vain = max(sum(step["seconds"] for step in soak) / 3600 - VOID_FROM_HOUR.get(name, float("inf")), 0)
+        soaked = sum(each["hours"] for each in first["soak"] if each["where"] == name)
+        in_vain = max(soaked - VOID_FROM_HOUR.get(name, float("inf")), 0)
         own = sum(each["held_hours"] - each["loaded_hours"] for each in visits) + in_vain
         held, wasted = held + sum(each["held_hours"] for each in visits), wasted + own
         print(f"{name}  {visits[0]['held_hours']:8.1f}  {visits[1]['held_hours']:9.1f}  {own:9.1f}")
     powered = min(each["powered_hours"] / each["hours"] for each in retest["soak"])
     print(f"Wasted: {wasted:.1f} of {held:.0f} rack-hours, {wasted / held:.1%}. Under power: {powered:.0%} of the soak")
-    return wasted / held > MOST_WASTED or powered < LEAST_POWERED
+    combined = min(each["combined_hours"] / each["hours"] for each in retest["soak"])
+    began = [
+        datetime.fromisoformat(step["started"]) for step in first["steps"] if step["purpose"].startswith("training.")
+    ]
+    print(f"GPUs, NVLink and NICs together: {combined:.0%} of the soak")
+    print(f"The training phase: {(max(began) - min(began)).total_seconds() / 60:.1f} minutes")
+    return wasted / held > MOST_WASTED or powered < LEAST_POWERED or combined < LEAST_COMBINED
 
 
 if __name__ == "__main__":

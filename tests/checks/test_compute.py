@@ -166,7 +166,7 @@ def test_a_rack_that_corrupts_throughout_is_rejected_beside_a_healthy_one():
 
 def test_the_report_draws_each_figure_and_marks_the_slow_gpu():
     results = judge(collect(plan_of(f"hbm-slow:{GPU}:0.05")))
-    [rack] = figures.section(results).racks
+    [rack] = figures.section(results, Phase.COMPUTE).racks
     marked = {plot.title: [trace.name for trace in plot.traces if trace.style == "marked"] for plot in rack.plots}
     assert (len(marked), {title: own for title, own in marked.items() if own}) == (7, {COMPUTE[0]: [GPU]})
     assert {sum(trace.dots.count("M") for trace in plot.traces) for plot in rack.plots} == {16}

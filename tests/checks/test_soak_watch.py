@@ -51,7 +51,7 @@ def test_a_healthy_soak_is_mostly_under_power_and_reads_in_full_only_at_its_ends
     assert (results.verdict, trace.powered_hours / trace.hours > 0.7) == ("accepted", True)
     assert sum("nvlink-errors" in step.key for step in results.steps) == 3
     burn = next(step.launched for step in results.steps if step.key.endswith("soak-1-burn.1"))
-    assert "-r diagnostic,targeted_power" in burn and "test_duration=900" in burn and "target_power=1399" in burn
+    assert "-r diagnostic,targeted_power" in burn and "test_duration=600" in burn and "target_power=1399" in burn
     rack = results.racks["r01"]
     assert 3 < rack.loaded_hours < rack.held_hours < 1.02 * rack.loaded_hours
 
@@ -195,7 +195,7 @@ def test_a_rack_with_a_bad_cable_soaks_and_its_retest_owes_and_takes_only_what_i
     run = life.now(f"nic-ber:{NIC}").run(code=1)
     assert results_of(run)["racks"]["r01"]["phases"]["soak"] == "warn"
     retest = life.now().retest(run)
-    assert results_of(retest)["retest"]["redone"]["r01"] == ["links", "scale-out"]
+    assert results_of(retest)["retest"]["redone"]["r01"] == ["links", "scale-out", "training"]
     assert "mean time between failures" in life.said.stdout
 
     untouched = results_of(life.retest(retest))
@@ -350,5 +350,5 @@ def test_a_gpu_that_is_low_in_the_steered_half_is_found_though_all_are_low_in_th
 
 
 def test_a_capped_gpu_does_not_lower_the_others_power_target():
-    results = soak(f"gpu-capped:{GPU}:0.5", hours=0.5)
-    assert "target_power=1399" in next(step.launched for step in results.steps if "soak-1-burn" in step.key)
+    results = soak(f"gpu-capped:{GPU}:0.5", hours=0.5, skip={"soak.training": "It would straggle"})
+    assert "target_power=1399" in next(step.launched for step in results.steps if step.key.endswith("-burn.1"))

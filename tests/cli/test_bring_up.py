@@ -111,7 +111,7 @@ def test_a_part_that_was_swapped_unasked_voids_what_was_carried(tmp_path):
     write_small_site(tmp_path, 2, simulator={"replaced": ["r01-t04/nic2"]})
     assert "Retest of " in rackcheck("retest", tmp_path / "run", "--site", site, "--out", tmp_path / "retest").stdout
     redone = results_of(tmp_path / "retest")["retest"]["redone"]
-    assert redone == {"r01": ["links", "scale-out", "soak"], "r02": ["links", "scale-out"]}
+    assert redone == {"r01": ["links", "scale-out", "training", "soak"], "r02": ["links", "scale-out", "training"]}
 
 
 def test_a_retest_without_the_repair_is_still_rejected(tmp_path):

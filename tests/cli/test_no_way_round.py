@@ -291,7 +291,7 @@ def test_a_dry_run_says_what_is_owed_and_touches_nothing(signed):
     assert "soak, 0.1 h: r01-t01: a tray repair was stated" in first
     assert f"failed {NIC}" in second and "soak" not in second and "rack-hours" in second
     retest = results_of(signed.now().retest(signed.runs / "run-001", "--repair", "r01-t01=tray"))
-    assert retest["retest"]["redone"]["r02"] == ["links", "scale-out"]
+    assert retest["retest"]["redone"]["r02"] == ["links", "scale-out", "training"]
     assert not findings_of(retest, check="soak.load", where="r01")[0]["carried"]
 
 

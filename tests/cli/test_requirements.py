@@ -155,19 +155,22 @@ def test_what_a_site_lacks_is_settled_with_no_test_repeated(tmp_path, settled_by
     if settled_by == "waiver":
         life.waive(run, "r02", code=0)
     else:
-        life.now("pytorch-broken:r02", skip=dict.fromkeys(("compute.gemm-*", "compute.corruption"), "No PyTorch"))
+        life.now(
+            "pytorch-broken:r02",
+            skip=dict.fromkeys(("compute.gemm-*", "compute.corruption", "training", "soak.training"), "No PyTorch"),
+        )
         run = life.retest(run)
         assert results_of(run)["retest"]["redone"] == {"r01": [], "r02": []}
     life.signers.sign(run)
     life.certify()
 
 
-def test_supplying_what_was_lacking_repeats_only_its_phase(tmp_path):
+def test_supplying_what_was_lacking_repeats_only_its_phases(tmp_path):
     life = SiteLife(tmp_path).now("pytorch-broken:r02")
     run = life.run(code=3)
     results = results_of(life.now("bit-flips:r02-t01/gpu0").retest(run, code=1))
     assert (results["retest"]["redone"], open_items(results)) == (
-        {"r01": [], "r02": ["compute"]},
+        {"r01": [], "r02": ["compute", "training", "soak"]},
         [("r02-t01/gpu0", "wrong-values")],
     )
 

@@ -8,6 +8,7 @@ from rackcheck.cli.plan_text import rounds
 from rackcheck.engine.judge import judge
 from rackcheck.engine.planner import foresee
 from rackcheck.model.finding import Phase
+from rackcheck.sdk import spans
 from rackcheck.sim.sites import simulated_site
 from rackcheck.workflows.run.plan import timetable
 from tests.support.simulation import collect, plan_for, punch_list, simulate, small_run, verdicts
@@ -93,15 +94,17 @@ def test_rounds_do_not_grow_with_the_number_of_racks(sizes, per_unit):
 
 
 @pytest.mark.parametrize("racks", [3, 13, 16, 17])
-def test_an_acceptance_is_planned_at_36_minutes_before_the_soak_with_the_slowest_nics(racks):
+def test_an_acceptance_is_planned_at_36_minutes_before_the_soak_and_10_for_training_with_the_slowest_nics(racks):
     seconds = timetable(plan_for(simulated_site(racks, "gb200"))).seconds
-    assert max(sum(own.values()) for own in seconds.values()) <= 36 * 60
+    for own in seconds.values():
+        training = sum(each for check, each in own.items() if check.startswith("training."))
+        assert (0 < training <= 10 * 60, sum(own.values()) - training <= 36 * 60) == (True, True)
 
 
 @pytest.mark.parametrize(("racks", "per_unit"), [(2, 2), (7, 3), (9, 1), (16, 8), (17, 8)])
 def test_pairs_cover_every_rack_in_at_most_two_turns(racks, per_unit):
     domains = plan_for(simulated_site(racks, per_unit=per_unit)).domains
-    within = [domain for pair in pairing.within_units(domains, []) for domain in pair]
+    within = [domain for pair in spans.within_units(domains, []) for domain in pair]
     across = pairing.across_units(domains)
     assert set(within) == set(domains)
     assert all(a.unit != b.unit for a, b in across)

@@ -71,9 +71,10 @@ FIRST_DAY_KINDS = (
 
 
 def test_every_kind_of_fault_has_a_test():
-    in_the_soak = ("stalls", "burn-fails", "underpowered")
+    in_the_soak = ("stalls", "burn-fails", "underpowered", "spine-flap", "host-memory-errors", "drive-slow")
     elsewhere = {
         *in_the_soak,
+        *("straggler", "training-bit-flips", "training-hang"),
         "old-counters",
         "spine-slow",
         "adaptive-routing-off",

@@ -20,13 +20,14 @@ from tests.support.simulation import collect, punch_list, simulate, small_plan, 
 from tests.support.tampering import Edited, judged, swap
 
 WARNINGS = {Trait.COOL_THERMAL_COUNTER: {"slowdown-counter"}}
-NOT_TESTED = {Trait.SWITCH_FIRMWARE_UNREAD: "gives no version"}
+NOT_TESTED = {Trait.NO_PYTORCH: "racks that train", Trait.SWITCH_FIRMWARE_UNREAD: "gives no version"}
 SKIPS = {
     Trait.NO_SMI_DEVICE: ("links.rails", "links.uplinks", "links.unit-tier"),
-    Trait.NO_PYTORCH: ("compute.gemm-*", "compute.corruption"),
+    Trait.NO_PYTORCH: ("compute.gemm-*", "compute.corruption", "training", "soak.training"),
     Trait.TWO_NCCL_TESTS: ("*.all-gather", "*.reduce-scatter", "*.sendrecv"),
     Trait.NO_NVME_CLI: ("inventory.drive-health",),
-    Trait.NO_ROOT: ("inventory.drive-health",),
+    Trait.NO_ROOT: ("inventory.drive-health", "soak.drives"),
+    Trait.NO_HOST_LOADS: ("soak.host-memory", "soak.drives"),
     Trait.NO_CHRONY: ("inventory.clock",),
 }
 
@@ -84,10 +85,12 @@ def test_the_time_limit_of_a_whole_matrix_follows_from_the_time_of_two_trays():
     assert (results.verdict, matrix.seconds > 2 * 3600) == ("passed", True)
 
 
-def test_a_leak_ends_the_burn_that_is_running():
-    results = small_run(1, "tray-leak:r01-t02@0.3", bmcs=True, simulator={"soak_hours": 2}, phases=[Phase.SOAK])
-    [burn] = [step for step in results.steps if step.key.startswith("r01/soak-") and "burn" in step.key]
-    assert (burn.ending, burn.seconds < 1000) == ("interrupted", True)
+@pytest.mark.parametrize(("hour", "loads"), [(0.3, {"training", "nics"}), (0.6, {"burn", "host-memory", "drive-load"})])
+def test_a_leak_ends_the_loads_that_are_running(hour, loads):
+    results = small_run(1, f"tray-leak:r01-t02@{hour}", bmcs=True, simulator={"soak_hours": 2}, phases=[Phase.SOAK])
+    ended = [step for step in results.steps if step.ending == "interrupted"]
+    assert len(ended) == len(loads)
+    assert all(step.seconds < 700 for step in ended)
     assert punch_list(results)[0] == ("r01-t02", "leak")
 
 

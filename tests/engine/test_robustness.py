@@ -65,7 +65,7 @@ def test_a_healthy_run_needs_every_one_of_its_measurements(tmp_path):
     assert judge(contents).verdict == "accepted"
     spare = [key for key in contents.evidence.records if not without(contents, key).exit_code]
     # The partition's time limit, the trial of PyTorch and the versions only inform.
-    assert spare == ["slurm/partition-1.1", "slurm/config-1.1", "r01/pytorch.1", "r01/versions.1"]
+    assert spare == ["slurm/partition-1.1", "slurm/config-1.1", "r01/versions.1"]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -33,6 +33,7 @@ def test_healthy_racks_are_accepted(racks, tmp_path):
             "scale-up",
             "links",
             "scale-out",
+            "training",
             "soak",
         ]
     [rail_split] = findings_of(results, check="scale-out.rail-split")

@@ -149,7 +149,10 @@ def test_an_acceptance_that_lacked_pytorch_lapses_until_the_site_says_so(tmp_pat
     rackcheck("report", run, "--rack", "r01", "--out", tmp_path / "r01.html")
     assert "engineer@example.com" not in (tmp_path / "r01.html").read_text()
 
-    edit(site, skip=dict.fromkeys(("compute.gemm-*", "compute.corruption"), "No PyTorch here"))
+    edit(
+        site,
+        skip=dict.fromkeys(("compute.gemm-*", "compute.corruption", "training", "soak.training"), "No PyTorch here"),
+    )
     assert "skip.compute.corruption" in rackcheck("retest", run, "--site", site, code=2).stderr
     rackcheck("criteria", "--site", site, "--pin")
     rackcheck("retest", run, "--site", site, "--out", site.parent / "runs/again")

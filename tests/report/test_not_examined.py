@@ -13,7 +13,7 @@ from tests.support.simulation import small_run
 KINDS = {
     Omission.SKIPPED: "inventory.clock",
     Omission.UNAVAILABLE: "scale-up against peers",
-    Omission.BEYOND: "a real training job",
+    Omission.BEYOND: "FP4 and FP64 rates",
 }
 
 
@@ -34,7 +34,7 @@ def test_each_omission_has_its_kind_and_is_on_the_first_screen(accepted):
 
 def test_a_run_that_lacked_nothing_still_says_what_rackcheck_does_not_examine(accepted):
     whole = replace(accepted, not_tested=())
-    assert "a real training job" in first_screen(whole)
+    assert "FP4 and FP64 rates" in first_screen(whole)
 
 
 def test_the_certificate_names_the_racks_that_an_omission_holds_for(accepted):

@@ -87,7 +87,7 @@ def test_results_read_back_from_json_give_the_same_page(faulty, runbooks):
 def test_the_paths_are_kept_apart(show, healthy, runbooks):
     tab = show(page.render(healthy, runbooks))
     for path in ("scale-up", "scale-out", "mixed"):
-        own = {finding.check for finding in healthy.findings if finding.path == path}
+        own = {finding.check for finding in healthy.findings if finding.path == path and finding.phase != "training"}
         assert set(tab.locator(f"#{path} h4").all_inner_texts()) == own
         plotted = {re.split("[ ,]", text)[0] for text in tab.locator(f"#{path} figcaption").all_inner_texts()}
         assert plotted and plotted <= own

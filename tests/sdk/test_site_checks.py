@@ -173,7 +173,7 @@ def test_a_leak_stops_a_site_s_job(tmp_path):
         ({"name": "scratch"}, "must begin with its phase"),
         ({"name": "inventory.gpus"}, "declared twice"),
         ({"at_most": 20}, "not both"),
-        ({"on": "rack"}, "loads the rack"),
+        ({"on": "rack"}, "loads whole racks"),
         ({"on": "rack", "name": "soak.job", "profiles": ["bringup"]}, "needs Slurm"),
         ({"command": "read-speed /scratch"}, "list"),
         ({"command": ["A=1"]}, "must be the program"),

@@ -11,6 +11,7 @@ from rackcheck.tools import (
     adaptive_routing,
     burn,
     chrony,
+    fio,
     gemm,
     gpu_query,
     host,
@@ -30,7 +31,10 @@ from rackcheck.tools import (
     perftest,
     redfish,
     slurm,
+    stressapptest,
     system,
+    training,
+    training_logs,
 )
 from tests.support.simulation import plan_for
 
@@ -51,6 +55,9 @@ _COMMANDS = {
     "kernel-log": (kernel_log.parse, kernel_log.argv(_SITE), _TRAY),
     "identity": (system.parse_identity, system.identity_argv(), _TRAY),
     "gemm": (gemm.parse, gemm.argv(_SITE, 4), _TRAY),
+    "training-load": (training.parse, training.command(_SITE, "r01-t01", 1, 1, 1, 60, 1, ()).argv, _TRAY),
+    "stressapptest": (stressapptest.parse, stressapptest.argv(_SITE, 60), _TRAY),
+    "fio": (fio.parse, fio.argv(_SITE, 60), _TRAY),
     "host": (host.parse, host.argv(), _TRAY),
     "drives": (nvme.parse, nvme.argv(_SITE), _TRAY),
     "clock": (chrony.parse, chrony.argv(_SITE), _TRAY),
@@ -73,7 +80,7 @@ _COMMANDS = {
     "firmware": (nvos.parse_firmware, nvos.argv("platform", "firmware"), _SWITCH),
 }
 PARSERS = {name: parse for name, (parse, _, _) in _COMMANDS.items()} | {"ibstat": ibstat.parse, "job": slurm.parse_job}
-PARSERS["redfish"] = redfish.parse
+PARSERS |= {"redfish": redfish.parse, "training": training_logs.parse}
 
 
 @cache
@@ -84,6 +91,7 @@ def samples():
         "redfish": as_text(bmc.resources(world, "r01-t01")),
         "dcgm": answer(world, Call(burn.trial_argv(_SITE), _TRAY, "dcgm")).stdout,
         "ibstat": "CA 'mlx5_0'\n\tPort 1:\n\t\tState: Active\n\t\tRate: 800\n",
+        "training": "".join(f"step: {step}  loss: {9 - step}.5  tflops: 900\n" for step in (1, 2, 3)),
         "job": "RUNNING|r01-t[01-18]|9:59\n",
     }
     return {name: reply.stdout + reply.debug for name, reply in replies.items()} | written

@@ -16,6 +16,7 @@ from rackcheck.engine.catalogue import BUILT_IN
 from rackcheck.sim import host, nics
 from rackcheck.sim.programs import PROGRAMS, answer
 from rackcheck.sim.world import Call, World
+from rackcheck.tools.training import is_training
 from tests.support.programs import require
 
 _PROGRAM = """#!{bash}
@@ -82,7 +83,7 @@ class StandIns(socketserver.ThreadingTCPServer):
             gathered = env["MPI_HOSTS"].split()
             # mpirun gives each of its jobs a random key.
             step = env["SLURM_STEP_ID"] or env["OMPI_MCA_orte_precondition_transports"]
-            if step and argv[0] in MPI_PROGRAMS and self.with_mpi and len(gathered) != 1:
+            if step and (argv[0] in MPI_PROGRAMS or is_training(argv)) and self.with_mpi and len(gathered) != 1:
                 # The placement is the one that Slurm really made. A real MPI has gathered it already; without one,
                 # every rank waits here for the rest, as in MPI_Init.
                 key, rank = f"{env['SLURM_JOB_ID']}.{step}", int(env["MPI_RANK"] or env["SLURM_PROCID"])
@@ -125,6 +126,9 @@ def host_files(world, tray):
     """What the script that reads a tray's host looks at, by its path from the root."""
     files = {"proc/sys/kernel/osrelease": host.KERNEL, "etc/os-release": f'NAME="Ubuntu"\nPRETTY_NAME="{host.OS}"'}
     files |= {f"sys/{name}": value for name, value in host.sysfs(world, tray).items()}
+    for node in (0, 1):
+        files[f"sys/devices/system/node/node{node}/meminfo"] += f"\nNode {node} MemFree:        480000000 kB"
+    files |= {f"sys/class/nvme/{name}/{name}n1/size": "7501476528" for name in host.DRIVES}
     return files | {f"sys/bus/pci/devices/{name}": value for name, value in host.pci_devices(world, tray).items()}
 
 

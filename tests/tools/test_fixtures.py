@@ -27,6 +27,10 @@ EXPECTED = {
         "unread/0/path": "UpdateService/FirmwareInventory/UEFI",
     },
     "gemm": {"gpus/0/values/bf16": 1542.25, "gpus/0/votes/fp8/differing": 3, "gpus/0/sms": 152},
+    "training-load": {"model/layers": 24, "passes/0/step_s": 0.625, "stuck": {1: False}, "heat/0/0/peak_w": 1040.25},
+    "training": {"steps": 1, "last_loss": 6.25, "step_s": 4.125, "tflop_s": 1010.5},
+    "stressapptest": {"incidents": 3, "gbyte_s": None},
+    "fio": {"sections/0007:01:00.0/value/gbyte_s": 6.5, "sections/0007:01:00.0/value/error": 0},
     "host": {
         "cpus": 144,
         "numa_nodes": 2,

@@ -9,7 +9,7 @@ from rackcheck.checks.common.path import Contradiction, Test, domains_of, tray_n
 from rackcheck.checks.compute import rates
 from rackcheck.checks.links import ber, nic_bandwidth
 from rackcheck.checks.nvlink.link_status import gpu_gbyte_s
-from rackcheck.checks.scale_out import pairing, rack_pairs
+from rackcheck.checks.scale_out import rack_pairs
 from rackcheck.checks.scale_up import collectives, single_tray
 from rackcheck.checks.scale_up import nvbandwidth as copies
 from rackcheck.checks.soak import burn
@@ -20,10 +20,11 @@ from rackcheck.model.finding import SOAK_LOAD, DataPath, Finding, Status
 from rackcheck.model.plan import Plan
 from rackcheck.model.site import FABRIC
 from rackcheck.model.step import JOB, Origin, Record
+from rackcheck.sdk import spans
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least, bandwidth_limit
 from rackcheck.sdk.readings import fault_of, finding_of
-from rackcheck.tools import dcgm, detect, ibstat, mlxlink, nccl_run, nvbandwidth, perftest, signatures
+from rackcheck.tools import dcgm, detect, ibstat, mlxlink, nccl_run, nvbandwidth, perftest, signatures, training_logs
 from rackcheck.tools.nccl import REQUIRED, Collective
 from rackcheck.tools.signatures import ToolError
 
@@ -90,6 +91,8 @@ def judge(run: Context, record: Record, origin: Origin) -> Iterator[Judged]:
         yield from _copies(run, record, origin)
     elif record.step.purpose == detect.DCGM.name:
         yield _diagnostic(run, record, origin)
+    elif record.step.purpose == detect.TRAINING.name:
+        yield _training(run, record, origin)
     elif record.step.purpose == detect.ERROR_OUTPUT.name:
         parsed_error = run.evidence.parsed(record, signatures.parse)[JOB]
         if failure := parsed_error.value.failure:
@@ -129,7 +132,7 @@ def _collective(run: Context, log: nccl_run.Run, origin: Origin) -> Judged:
         own = (replace(fault, where=FABRIC),) if fault else ()
         return Judged("scale-up.all-reduce", (*own, *_unread("", str(unplaced)).items))
     domains = domains_of(run, placed)
-    where = placed[0] if len(placed) == 1 else pairing.name_of(domains)
+    where = placed[0] if len(placed) == 1 else spans.name_of(domains)
     racks = None if len(domains) == 1 else ()
     if kind not in REQUIRED:
         if fault and fault.status is Status.ERROR and log.failure:
@@ -258,6 +261,23 @@ def _diagnostic(run: Context, record: Record, origin: Origin) -> Judged:
     findings += [Finding(Status.ERROR, tray, problem.message, cause="burn-setup") for problem in diagnostic.problems]
     clean = Finding(Status.SKIPPED, tray, "dcgmi diag found no fault, but it does not stand for a soak")
     return Judged(SOAK_LOAD, tuple(findings or [clean]))
+
+
+def _training(run: Context, record: Record, origin: Origin) -> Judged:
+    """A job's log proves no path and has no peer, so it can cast doubt on its racks but never pass them."""
+    check, parsed = "training.rack", run.evidence.parsed(record, training_logs.parse)[JOB]
+    log, domains = parsed.value, domains_of(run, origin.declared)
+    failure = run.evidence.parsed(record, signatures.parse)[JOB].value.failure
+    if failure and failure.proves_fault:
+        return _failed(run, check, failure, failure.quote, origin)
+    where = spans.name_of(domains) or FABRIC
+    if log.nan:
+        trays = {hosts.short(tray): tray for domain in run.plan.domains for tray in domain.trays}
+        tray = trays.get(hosts.short(log.nan_host))
+        where = f"{tray}/gpu{log.nan_gpu}" if tray else where
+        return Judged(check, (Finding(Status.INVALID, where, log.problems[0].message, cause="training-nan"),))
+    message = f"{log.in_words}; a job's own log does not stand for the training phase"
+    return Judged(check, (Finding(Status.SKIPPED, where, message),))
 
 
 def _one_port(run: Context, record: Record, origin: Origin) -> Judged:

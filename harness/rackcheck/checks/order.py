@@ -36,9 +36,12 @@ _LISTS = {
         rail-split all-reduce alltoall all-gather unit across-units site rack-peers launches
         regression.scale-out bmc-events error-growth xids retries
     """,
+    Phase.TRAINING: """
+        stragglers rack pairs site rack-peers bmc-events error-growth xids
+    """,
     Phase.SOAK: """
-        release load power stalls nics health thermal drift figures bmc-events error-growth xids retries inventory
-        give-back
+        release together part load power stalls training nics host-memory drives health thermal drift figures
+        bmc-events error-growth xids retries inventory give-back
     """,
 }
 ORDER = tuple(name if "." in name else f"{phase}.{name}" for phase, names in _LISTS.items() for name in names.split())

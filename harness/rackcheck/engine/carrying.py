@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
-from rackcheck.model.artifacts import Agreed, Artifact, FreshFigure, Measurement, Untested
+from rackcheck.model.artifacts import Agreed, Artifact, FreshFigure, Measurement, Trained, Untested
 from rackcheck.model.finding import Finding, Phase, Place, Status, host_of, is_within
 from rackcheck.model.plan import Plan
 from rackcheck.sdk.check import Needs
@@ -60,9 +60,9 @@ def _can_carry_for_the_fabric(plan: Plan, where: str, redone: Set[str]) -> bool:
 
 
 def _is_outdated(item: Artifact, redone: Set[str], measured: Set[str]) -> bool:
-    if not isinstance(item, Measurement | FreshFigure | Untested | Agreed):
+    if not isinstance(item, Measurement | FreshFigure | Untested | Agreed | Trained):
         return False
-    if isinstance(item, Measurement) and item.where in measured:
+    if isinstance(item, Measurement | Trained) and item.where in measured:
         return True
     return not redone.isdisjoint(item.racks) if item.racks else bool(redone)
 

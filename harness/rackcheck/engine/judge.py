@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from rackcheck import __version__
-from rackcheck.checks.scale_out.fabric_wide import covered_units
 from rackcheck.engine import repair_cards, stored_findings, trial
 from rackcheck.engine.carrying import CheckResult
 from rackcheck.engine.catalogue import catalogue_for, registry_for
@@ -46,6 +45,7 @@ from rackcheck.model.artifacts import (
     Measurement,
     ProgramVersion,
     SoakTrace,
+    Trained,
     Transceiver,
     Untested,
 )
@@ -72,6 +72,7 @@ from rackcheck.model.wording import some_of
 from rackcheck.sdk import unavailable_checks
 from rackcheck.sdk.context import NOT_IMPORTED
 from rackcheck.sdk.evidence import Evidence
+from rackcheck.sdk.spans import covered_units
 from rackcheck.store.memory import MemoryStore
 
 T = TypeVar("T")
@@ -250,6 +251,7 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         counts=tuple({(each.where, each.source): each for each in artifacts(Counts)}.values()),
         cables=artifacts(Cable),
         soak=artifacts(SoakTrace),
+        training=artifacts(Trained),
         gauges=artifacts(Gauges),
         attachments=contents.attachments,
         limits=plan.limits,

@@ -1,18 +1,19 @@
 """The campaign: start what is due, store what ends, and ask again."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from threading import Event
 from typing import Protocol
 
 from rackcheck.engine.carrying import CheckResult
 from rackcheck.engine.judge import Contents, start_evaluator
 from rackcheck.launch.interface import Launcher
+from rackcheck.model.finding import SOAK_LOAD
+from rackcheck.model.plan import Plan
 from rackcheck.model.step import Outcome, Record, Step, StepKind
-from rackcheck.tools import burn
+from rackcheck.tools import burn, training
 
 MAX_RUNNING = 160
-"""Steps at once. Each is one srun on the login node, with its threads and sockets."""
+"""Steps at once, without the loads beside them. Each is one srun on the login node, with its threads and sockets."""
 
 
 class Recorder(Protocol):
@@ -24,8 +25,44 @@ class Progress(Protocol):
         """Told of the steps now running, and of what has been judged since the last call."""
 
 
-def _is_burn(step: Step) -> bool:
-    return burn.is_burn(step.command.argv)
+def draws_full_power(step: Step) -> bool:
+    """Whether `soak.max_burning_racks` holds for it."""
+    return burn.is_burn(step.command.argv) or training.is_training(step.command.argv)
+
+
+def _can_end_early(step: Step) -> bool:
+    """These take many minutes."""
+    return (
+        burn.is_burn(step.command.argv)
+        or bool(step.command.beside)
+        or (draws_full_power(step) and step.purpose == SOAK_LOAD)
+    )
+
+
+def _to_start(plan: Plan, due: Sequence[Step], running: Mapping[str, Step]) -> Iterator[Step]:
+    def racks_burning(step: Step) -> int:
+        return len({plan.domain_of[host].name for host in step.hosts}) if most and draws_full_power(step) else 0
+
+    most = plan.site.soak.max_burning_racks
+    taken = {host for step in running.values() for host in step.occupies}
+    burning, count = (
+        sum(map(racks_burning, running.values())),
+        sum(not step.command.beside for step in running.values()),
+    )
+    waiting: set[str] = set()
+    # What runs beside a load, and the reading of its power, must wait whenever the load does.
+    for step in sorted(due, key=draws_full_power, reverse=True):
+        if step.key in running or not taken.isdisjoint(step.occupies):
+            continue
+        if (step.command.beside or step.kind is StepKind.BMCS) and not waiting.isdisjoint(step.hosts):
+            continue
+        is_over_the_limit = most is not None and burning + racks_burning(step) > most
+        if is_over_the_limit or (count >= MAX_RUNNING and not step.command.beside):
+            waiting.update(step.hosts if draws_full_power(step) else ())
+            continue
+        taken.update(step.occupies)
+        burning, count = burning + racks_burning(step), count + (not step.command.beside)
+        yield step
 
 
 def run_campaign(
@@ -35,30 +72,20 @@ def run_campaign(
     evaluator, evidence = start_evaluator(contents), contents.evidence
     running: dict[str, Step] = {}
     ended: set[str] = set()
-    most_burning = contents.plan.site.soak.max_burning_racks
     reported, news, stopping = 0, True, False
     while True:
         if stop.is_set() and not stopping:
             stopping = True
             launcher.stop()
         if news and not stopping:
-            taken = {host for step in running.values() for host in step.occupies}
-            burning = sum(map(_is_burn, running.values())) if most_burning else 0
             due = evaluator.next_steps()
             for key in running.keys() - {step.key for step in due} - ended:
-                if _is_burn(running[key]):
+                if _can_end_early(running[key]):
                     ended.add(key)
                     launcher.end(running[key], "it was ended early, since its rack may no longer be loaded")
-            # A burn comes before the reading of its power, which must wait whenever the burn does.
-            for step in sorted(due, key=_is_burn, reverse=True):
-                if step.key not in running and len(running) < MAX_RUNNING and taken.isdisjoint(step.occupies):
-                    if most_burning and _is_burn(step) and (burning := burning + 1) > most_burning:
-                        # The reading of its power waits with it.
-                        taken.update(replace(step, kind=StepKind.BMCS).occupies)
-                        continue
-                    taken.update(step.occupies)
-                    running[step.key] = step
-                    launcher.submit(step)
+            for step in list(_to_start(contents.plan, due, running)):
+                running[step.key] = step
+                launcher.submit(step)
         if progress and news:
             progress(list(running.values()), evaluator.news[reported:])
             reported = len(evaluator.news)

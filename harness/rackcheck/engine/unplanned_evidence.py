@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rackcheck.checks import imported
-from rackcheck.checks.soak import burn
+from rackcheck.checks.soak import burn, host
+from rackcheck.checks.training import launch as training
 from rackcheck.engine.carrying import CheckResult
 from rackcheck.engine.evaluator import Evaluator
 from rackcheck.engine.normalize import normalize
@@ -63,10 +64,12 @@ def _never_hidden(run: Context, record: Record) -> list[Finding]:
     """Wrong values, hangs, crashes and a failed burn stand, whatever was measured afterwards."""
     findings = burn.failures_in(run, record)
     domains = {run.plan.domain_of[host].name for host in record.step.hosts}
+    findings += training.failures_in(run, record, min(domains) if len(domains) == 1 else FABRIC)
+    findings += host.failures_in(run, record)
     parsers: tuple[Callable[[str], HasProblems], ...] = (nccl_log.summarise, nvbandwidth.parse)
     for parse in parsers:
-        for host, parsed in run.evidence.parsed(record, parse, with_stderr=True).items():
-            where = host or (min(domains) if len(domains) == 1 else FABRIC)
+        for tray, parsed in run.evidence.parsed(record, parse, with_stderr=True).items():
+            where = tray or (min(domains) if len(domains) == 1 else FABRIC)
             if any(problem.code is Code.WRONG_VALUES for problem in parsed.value.problems):
                 findings.append(
                     Finding(Status.FAIL, where, f"{record.step.key} gave wrong values", cause="wrong-values")

@@ -348,6 +348,9 @@ class _Reader:
             pairs = [Place.of(each.where) for each in self.results.figures if Place.of(each.where).is_joint]
             spans |= {name for pair in pairs if pair.members[0] in spans for name in pair.members}
             observed = replace(observed, conditions=replace(observed.conditions, across_racks=bool(pairs)))
+        if findings[0].phase is Phase.SOAK:
+            hours = [self._soaked.get(rack, 0) for finding in spanning for rack in self._racks_in(finding)]
+            observed = replace(observed, conditions=replace(observed.conditions, soak_hours=max(hours, default=0)))
         return replace(observed, spans=tuple(sorted(spans)))
 
     def _observed(self, subject: str, indexes: list[int], findings: list[Finding]) -> Observed:

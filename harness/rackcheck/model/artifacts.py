@@ -101,6 +101,31 @@ class Agreed:
 
 
 @dataclass(frozen=True, slots=True)
+class Trained:
+    """A clean launch of the training load: on a rack, a pair or the site."""
+
+    where: str
+    racks: tuple[str, ...]
+    path: DataPath
+    gpus: int
+    layers: int
+    step_s: float
+    tflop_s: float
+    """Of one GPU."""
+    first_loss: float
+    last_loss: float
+    pytorch: str
+    driver: str
+    proofs: tuple[str, ...]
+    kept_percent: float | None = None
+    """Across racks: its rate as a share of the slowest of them alone."""
+
+    @property
+    def software(self) -> str:
+        return f"driver {self.driver}, {self.pytorch}"
+
+
+@dataclass(frozen=True, slots=True)
 class Matrix:
     """An nvbandwidth matrix, one character a cell: the index of its band in `BANDS`, or a space if unmeasured."""
 
@@ -204,6 +229,10 @@ class SoakTrace:
     """With every GPU near its own power limit."""
     stalls: tuple[float, ...] = ()
     """The hours at which a collective stalled."""
+    combined_hours: float | None = None
+    """With GPUs, NVLink and NICs all loaded, by training whose results were checked."""
+    joint_hours: float | None = None
+    """In one job with other racks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +261,7 @@ Artifact = (
     | Gauges
     | GpuFigure
     | Agreed
+    | Trained
     | ProgramVersion
     | Matrix
     | LinkMap

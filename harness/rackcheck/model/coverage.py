@@ -30,15 +30,15 @@ class NotExamined:
 
 
 _BEYOND = (
-    "a real training job",
+    "a customer's own job",
     "FP4 and FP64 rates",
-    "CPUs, host memory and drives under load",
+    "CPU arithmetic and drive writes",
     "storage and front-end networks",
     "failover of cooling and power",
     "security",
     "a slowdown that every rack shares, and that stays within the floors",
     "a version or a cabling that every tray shares, unless the site file says what is due",
-    "the fabric between racks after their soaks have begun",
+    "the fabric after the soak's first hours",
     "faults too rare to show in one run",
 )
 BEYOND = tuple(NotExamined(Omission.BEYOND, what) for what in _BEYOND)

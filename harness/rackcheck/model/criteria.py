@@ -134,7 +134,9 @@ class Repair(Table):
 
     @property
     def disturbs(self) -> set[Phase]:
-        return {phase for phase in self.phases if phase is not Phase.SOAK or self.soak_hours}
+        """Training uses both NVLink and the NICs, so it goes with either's phase."""
+        phases = {phase for phase in self.phases if phase is not Phase.SOAK or self.soak_hours}
+        return phases | {Phase.TRAINING} if phases & {Phase.SCALE_UP, Phase.SCALE_OUT} else phases
 
 
 class Criteria(Table):

@@ -73,6 +73,7 @@ class Phase(StrEnum):
     SCALE_UP = "scale-up"
     LINKS = "links"
     SCALE_OUT = "scale-out"
+    TRAINING = "training"
     SOAK = "soak"
 
 

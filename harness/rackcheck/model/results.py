@@ -19,6 +19,7 @@ from rackcheck.model.artifacts import (
     Measurement,
     ProgramVersion,
     SoakTrace,
+    Trained,
     Transceiver,
     Untested,
 )
@@ -243,6 +244,7 @@ class Results:
     criteria_soak_hours: float | None = None
     in_runs_folder: bool = False
     page_suffix: str = ""
+    training: tuple[Trained, ...] = ()
     votes: tuple[Agreed, ...] = ()
     programs: tuple[ProgramVersion, ...] = ()
     is_partial: bool = False

@@ -194,6 +194,8 @@ class Tools(Table):
     python: str = "python3"
     nvme: str = "nvme"
     chronyc: str = "chronyc"
+    stressapptest: str = "stressapptest"
+    fio: str = "fio"
     nvidia_bug_report: str = "nvidia-bug-report.sh"
     burn: tuple[str, ...] = ()
     others: dict[str, str] = Field(default_factory=dict)

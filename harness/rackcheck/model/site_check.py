@@ -29,7 +29,8 @@ def check_name(name: str) -> str:
 class SiteCheck(Table):
     name: Annotated[str, AnyCase]
     command: tuple[str, ...] = Field(min_length=1)
-    on: Annotated[Literal["tray", "rack"], AnyCase] = "tray"
+    on: Annotated[Literal["tray", "rack", "pair", "unit", "site"], AnyCase] = "tray"
+    kind: Annotated[Literal["training"], AnyCase] | None = None
     pattern: str | None = None
     unit: str = ""
     at_least: float | None = Field(None, ge=0)
@@ -52,14 +53,18 @@ class SiteCheck(Table):
     def _can_be_judged(self) -> Self:
         check_name(self.name)
         limited = (self.at_least, self.at_most, self.within_percent_of_peers) != (None, None, None)
-        if self.on == "rack" and self.name.partition(".")[0] in READING_PHASES:
-            raise ValueError(f'{self.name}: on = "rack" loads the rack, so name a phase that does, such as scale-up')
-        if self.on == "rack" and Profile.BRINGUP in self.profiles:
+        if self.on != "tray" and self.name.partition(".")[0] in READING_PHASES:
             raise ValueError(
-                f'{self.name}: on = "rack" needs Slurm, which bringup does not use; leave that profile out'
+                f'{self.name}: on = "{self.on}" loads whole racks, so name a phase that does, such as scale-up'
             )
+        if self.on != "tray" and Profile.BRINGUP in self.profiles:
+            raise ValueError(
+                f'{self.name}: on = "{self.on}" needs Slurm, which bringup does not use; leave that profile out'
+            )
+        if self.on not in ("tray", "rack") and self.name.startswith(f"{Phase.SOAK}."):
+            raise ValueError(f'{self.name}: racks part in the soak, so on = "{self.on}" needs an earlier phase')
         if self.on == "tray" and self.tasks_per_tray:
-            raise ValueError(f'{self.name}: tasks_per_tray is for on = "rack"')
+            raise ValueError(f"{self.name}: tasks_per_tray is for a job on a rack, pair, unit or site")
         # env would take such a first word as its own, and srun starts a second job at a lone colon.
         if not re.fullmatch(r"[^-=\s][^=\n]*", self.command[0]):
             raise ValueError(
@@ -70,7 +75,7 @@ class SiteCheck(Table):
         if self.at_least is not None and self.at_most is not None:
             raise ValueError(f"{self.name}: give at_least or at_most, not both; a second check can hold the other")
         if self.pattern is None:
-            if limited:
+            if limited and not self.kind:
                 raise ValueError(f"{self.name}: a limit needs a `pattern` that finds the value")
             return self
         try:

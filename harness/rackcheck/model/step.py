@@ -58,6 +58,8 @@ class Command:
     """It runs as the load tests do: through srun where Slurm is used, in the site's container if there is one."""
     on_host: bool = False
     """It reads what a pod cannot see, such as the kernel log."""
+    beside: str = ""
+    """For a load that runs beside the GPUs' own: the part of the tray that it loads."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,8 @@ class Step:
     @property
     def occupies(self) -> tuple[str, ...]:
         """What no other step may use while it runs. A tray's BMC is free whatever its host is doing."""
-        return tuple(f"{host}/bmc" for host in self.hosts) if self.kind is StepKind.BMCS else self.hosts
+        part = "bmc" if self.kind is StepKind.BMCS else self.command.beside
+        return tuple(f"{host}/{part}" for host in self.hosts) if part else self.hosts
 
     @property
     def runs_a_test_program(self) -> bool:

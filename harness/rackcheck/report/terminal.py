@@ -27,12 +27,14 @@ def sentences(results: Results) -> list[str]:
     )
     if not hours or results.is_partial:
         return []
+    joint = min((each.joint_hours or 0 for each in results.soak), default=0)
+    since = f" after its first {joint:.2g} h" if joint else ""
     daily, weekly = (1 - math.exp(-hours / every) for every in (24, 168))
     return [
         f"A clean soak of {hours:.3g} h shows, with 95% confidence, a mean time between failures above "
         f"{hours / 3:.3g} h.",
         f"It catches {daily:.0%} of faults that come once a day, and {weekly:.0%} of those that come once a week.",
-        "It says nothing of wear, or of the uplinks between racks, which the soak does not load.",
+        f"It says nothing of wear, or of the uplinks between racks{since}.",
     ]
 
 

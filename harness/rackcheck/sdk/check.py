@@ -126,11 +126,13 @@ Lacks = Callable[["Context", Domain], Iterable[Lack]]
 EVERY = frozenset(Profile) - {Profile.TRIAL}
 """A trial takes its checks from those of an acceptance."""
 WITH_SLURM = EVERY - {Profile.BRINGUP}
+FOR_TRAINING = WITH_SLURM - {Profile.QUICK}
 ACCEPTANCE = frozenset({Profile.ACCEPTANCE})
 NIGHTLY = frozenset({Profile.NIGHTLY})
 _NOT_IN_A_TRIAL = (
     *("scale-up.pair-*", "scale-up.curve", "scale-up.tray-*", "*.launches", "scale-out.all*", "scale-out.*unit*"),
-    *("scale-out.site", "soak.figures", "soak.drift", "soak.inventory"),
+    *("scale-out.site", "soak.figures", "soak.drift", "soak.inventory", "soak.training", "soak.together"),
+    *("training.stragglers", "training.pairs", "training.site"),
 )
 """These launch no program that another check does not."""
 

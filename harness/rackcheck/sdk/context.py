@@ -112,6 +112,11 @@ class Context:
         return self.stored_id(step_id) if self.check.needs is Needs.READING else step_id
 
     @property
+    def is_repeated(self) -> bool:
+        """Whether another check runs this one a second time."""
+        return self._again is not None
+
+    @property
     def _asker(self) -> Check:
         """The check of the plan for which the steps are run."""
         return self._again.asker if self._again else self.check
@@ -255,8 +260,9 @@ class Context:
         step = reading.step
         if step.kind.is_load or step.purpose != SOAK_LOAD:
             return False
+        trays = set(self.plan.domain_of[step.ref.scope.members[0]].trays)
         for later in self.evidence.records.values():
-            is_same_soak = later.step.purpose == step.purpose and later.step.ref.scope == step.ref.scope
+            is_same_soak = later.step.purpose == step.purpose and not trays.isdisjoint(later.step.hosts)
             follows = later.step.kind.is_load and later.visit == reading.visit and later.started >= reading.ended
             if (
                 is_same_soak

@@ -10,7 +10,7 @@ import regex
 
 from rackcheck.model import hosts
 from rackcheck.model.criteria import Limit
-from rackcheck.model.finding import Basis, Phase, Status, phase_of
+from rackcheck.model.finding import Basis, Finding, Phase, Status, phase_of
 from rackcheck.model.plan import Domain
 from rackcheck.model.profile import Profile
 from rackcheck.model.site_check import READING_PHASES, SiteCheck, check_name
@@ -30,7 +30,9 @@ from rackcheck.sdk.check import (
     site_check,
 )
 from rackcheck.sdk.context import Context
-from rackcheck.sdk.judging import Declared, Each, Function, Measuring, Unmeasured
+from rackcheck.sdk.judging import Declared, Each, Function, Measuring, Unmeasured, Value
+from rackcheck.sdk.spans import Span
+from rackcheck.tools import training_logs
 from rackcheck.tools.text import number
 
 _OWN = "The check's own"
@@ -70,16 +72,20 @@ def check(
     passes: str = "",
     lacks: Lacks | None = None,
     requires: Collection[Requires] = (),
+    span: Span | None = None,
 ) -> Callable[[Function], Check]:
     """Declares a check from a function that gives the value of a tray, of each of its GPUs or NICs, or of a rack.
 
     The value is a number, or True or False for a check with no limit. Every place that `each` names is due, and one
     with no value is an error. `loads` is None for a check that only reads, `Each.TRAY` for one that loads each tray
-    alone, and `Each.RACK` for one MPI job on the rack.
+    alone, and `Each.RACK` for one MPI job on the rack. With a `span`, that job runs on each pair of racks, each unit
+    or the site, and its result is the fabric's.
     """
     phase, each, loads = phase_of(check_name(name)), Each(each), Each(loads) if loads else None
     if (each is Each.RACK) != (loads is Each.RACK) or loads in (Each.GPU, Each.NIC):
         raise ValueError(f"{name}: `loads` is None or Each.TRAY, or else both it and `each` are Each.RACK")
+    if span and loads is not Each.RACK:
+        raise ValueError(f"{name}: `span` is for one job on whole racks, so `each` and `loads` are Each.RACK")
     allowed = WITH_SLURM if loads is Each.RACK else EVERY
     if not (chosen := frozenset(map(Profile, profiles)) or allowed) <= allowed:
         raise ValueError(f"{name}: an MPI job needs the scheduler, which the bringup profile does not use")
@@ -97,7 +103,7 @@ def check(
 
     bound = declare(name, limit.limit, unit, limit.source, limit.basis) if limit else None
     peers = declare(f"{name}.peers", within_percent_of_peers, "%", _OWN, Basis.DERIVED)
-    gate = partial(_gate, phase, loads, tools) if loads else None
+    gate = partial(_gate, phase, loads, tools, span) if loads else None
     traits = Traits(
         needs={None: Needs.READING, Each.TRAY: Needs.TRAYS, Each.RACK: Needs.DOMAIN}[loads],
         profiles=chosen,
@@ -106,15 +112,19 @@ def check(
         tools=tools,
         limits=limits,
     )
-    if gate:
+    if span:
+        traits["optional"] = True
+    elif gate:
         traits["gate"] = gate
     if lacks:
         traits["lacks"] = lacks
 
     def decorate(function: Function) -> Check:
-        declared = Declared(name, function, each, unit, bound, isinstance(limit, AtMost), peers, gate)
+        declared = Declared(name, function, each, unit, bound, isinstance(limit, AtMost), peers, gate, span)
         words = about or function.__doc__ or name
         # Only a comparison of racks has to wait for the other racks.
+        if span:
+            return site_check(name, cause, about=words, **traits)(declared.judge_spans)
         if each is Each.RACK and peers:
             traits["figures"] = [Figure(name, None, declared.rule, peers)]
             return site_check(name, cause, about=words, **traits)(declared.judge_site)
@@ -123,9 +133,13 @@ def check(
     return decorate
 
 
-def _gate(phase: Phase, loads: Each, tools: Sequence[Tool], run: Context, domain: Domain) -> str | None:
+def _gate(
+    phase: Phase, loads: Each, tools: Sequence[Tool], span: Span | None, run: Context, domain: Domain
+) -> str | None:
     """Why the domain may not be loaded. By the soak, a rack that will not soak has been given back."""
     gate = gates.beyond_scale_up if phase is Phase.SOAK else gates.scale_up if loads is Each.RACK else gates.tray_load
+    if span:
+        gate = gates.scale_out
     for program in [tool.program(run.plan.site) for tool in tools] or [""]:
         if reason := gate(run, domain, program):
             return reason
@@ -154,10 +168,30 @@ def _matches(pattern: str, text: str) -> list[str]:
     raise ValueError("the pattern takes too long to search it; avoid a repeat inside a repeat, such as (.*)+")
 
 
+def _unit_of(table: SiteCheck) -> str:
+    """Without a pattern, a training job's floor is in TFLOP/s a GPU. Its other limits are on the time of a step."""
+    if table.pattern or (table.at_least, table.at_most, table.within_percent_of_peers) == (None, None, None):
+        return ""
+    return "s" if table.at_least is None else "TFLOP/s"
+
+
+def _figure_of(table: SiteCheck, log: training_logs.TrainingLog) -> Value:
+    if not (unit := _unit_of(table)):
+        return Finding(Status.PASS, "", log.in_words) if log.steps else True
+    if (figure := log.step_s if unit == "s" else log.tflop_s) is None:
+        raise ValueError(f"its steps give no figure in {unit}")
+    return figure
+
+
 def check_of(table: SiteCheck) -> Check:
-    def value_in(text: str) -> float | bool:
+    def value_in(text: str) -> Value:
+        log = training_logs.parse(text)
+        if log.nan:
+            return Finding(Status.FAIL, "", log.problems[0].message, cause="training-nan")
+        if table.kind and log.problems:
+            raise ValueError("it logged no step of Megatron, NeMo or torchtitan")
         if table.pattern is None:
-            return True
+            return _figure_of(table, log)
         if not (found := _matches(table.pattern, text)):
             raise ValueError("nothing matches the pattern")
         values = [value for each in found if (value := number(each)) is not None]
@@ -168,7 +202,7 @@ def check_of(table: SiteCheck) -> Check:
             min(values) if table.at_least is not None else max(values) if table.at_most is not None else fmean(values)
         )
 
-    on_rack = table.on == "rack"
+    on_rack = table.on != "tray"
     tool = Tool(
         table.name,
         table.command[0],
@@ -180,12 +214,17 @@ def check_of(table: SiteCheck) -> Check:
         with_stderr=True,
     )
 
-    def measure(measuring: Measuring, on: str) -> float | bool:
+    def measure(measuring: Measuring, on: str) -> Value:
         try:
-            value: float | bool = measuring.run(tool, on)
+            value: Value = measuring.run(tool, on)
         except Unmeasured as unmeasured:
             started = not (on_rack and unmeasured.finding.cause in _LAUNCH_FAULTS)
-            if table.pattern is None and started and unmeasured.exit_code not in (None, 0, *_COULD_NOT_START):
+            if (
+                table.pattern is None
+                and not table.kind
+                and started
+                and unmeasured.exit_code not in (None, 0, *_COULD_NOT_START)
+            ):
                 failed = replace(unmeasured.finding, status=Status.FAIL, cause=None, part=None)
                 raise Unmeasured(replace(failed, metric=f"exit code {unmeasured.exit_code}")) from None
             raise
@@ -202,10 +241,11 @@ def check_of(table: SiteCheck) -> Check:
         tools=[tool],
         each=Each.RACK if on_rack else Each.TRAY,
         loads=Each.RACK if on_rack else None if phase_of(table.name) in READING_PHASES else Each.TRAY,
-        unit=table.unit,
+        unit=table.unit or _unit_of(table),
         limit=limit,
         within_percent_of_peers=table.within_percent_of_peers,
         profiles=table.profiles,
+        span=None if table.on in ("tray", "rack") else Span(table.on),
         about=f"The site's own: {' '.join(table.command)}",
     )(measure)
     from_site = {"source": _SOURCE, "basis": Basis.PUBLISHED}

@@ -12,14 +12,17 @@ from rackcheck.comparison.references import Part
 from rackcheck.comparison.rule import EVERY_PEER, Limits, Noise, Rule, Worse
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import Measurement, Untested
-from rackcheck.model.finding import Finding, Status, host_of
+from rackcheck.model.finding import Finding, Phase, SkipReason, Status, host_of
 from rackcheck.model.plan import Domain, Plan
 from rackcheck.model.step import JOB, Command, ExitReason, Record, StepKind
+from rackcheck.model.wording import amount
+from rackcheck.sdk import spans
 from rackcheck.sdk.check import CheckOutput, Needs, Tool
 from rackcheck.sdk.comparing import baselines_of, notes_on
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least, at_most, passed
 from rackcheck.sdk.readings import Probe, Readings, T, fault_of, not_understood, read
+from rackcheck.sdk.spans import Span
 from rackcheck.sdk.summaries import Parsed
 from rackcheck.tools.text import last_words
 
@@ -168,9 +171,31 @@ class Declared:
     peers: str | None
     """The name of its limit against peers."""
     gate: Callable[[Context, Domain], str | None] | None
+    span: Span | None = None
 
     def judge_domain(self, run: Context, domain: Domain) -> CheckOutput:
         return self._judge(run, [domain])
+
+    def judge_spans(self, run: Context) -> CheckOutput:
+        """Each group of racks is measured as if it were one."""
+        assert self.span and self.gate
+        due, held = run.loading(run.check.phase), (*run.plan.domains, *run.plan.partners)
+        unfit = {domain: reason for domain in held if (reason := self.gate(run, domain))}
+        groups, held_back = spans.groups_of(run.plan, self.span, due, unfit)
+        for where, domains in held_back.items():
+            message = f"not every rack was fit for it ({', '.join(each.name for each in domains)})"
+            yield Finding(Status.SKIPPED, where, message, racks=(), skip=SkipReason.RACKS_UNFIT)
+        spanned = {domain for members in (*groups.values(), *held_back.values()) for domain in members}
+        if not held_back and (others := [domain for domain in due if domain not in spanned]):
+            reason = f"it needs a whole {self.span} of more than one rack in the run"
+            yield Untested(self.name, reason, tuple(rack for domain in others for rack in domain.racks))
+        for item in self._judge(run, [_as_one(run, name, members) for name, members in groups.items()]):
+            if isinstance(item, Finding):
+                # A program's error can name its tray.
+                racks = tuple(rack for rack in run.plan.racks_at(item.part or "") if rack in run.plan.scope.racks)
+                said = "it passes" if item.value is None else f"it gave {amount(item.value, item.unit or '')}"
+                item = replace(item, racks=racks, message=item.message or said)
+            yield item
 
     def judge_site(self, run: Context) -> CheckOutput:
         return self._judge(run, run.loading(run.check.phase))
@@ -189,6 +214,9 @@ class Declared:
             if run.check.lacks and (lacks := list(run.check.lacks(run, domain))):
                 yield from lacks[0].reported(run.plan, domain)
                 return
+        if self.each is Each.RACK and not self.span and run.check.phase is Phase.SCALE_OUT:
+            reason = 'it runs inside one rack, on NVLink; with on = "pair" it would cross the network'
+            yield Untested(f"the network, by {self.name}", reason, tuple(r for each in domains for r in each.racks))
         within_bound, gaps = [], list[Finding]()
         values = self._measure(run, domains, "", gaps)
         yield from gaps
@@ -244,7 +272,7 @@ class Declared:
             return Fresh(faults=tuple(value for value in values if isinstance(value, Finding)))
 
         parts = [Part(figure, baselines=baselines_of(run, figure)) for figure in figures]
-        if self.each is Each.RACK and figures:
+        if self.each is Each.RACK and figures and not self.span:
             parts += self._earlier_racks(run, figures[0])
         return compare(parts, self.rule, self._limits(run), measure_again)
 
@@ -270,7 +298,7 @@ class Declared:
         values: _Values = {}
         for domain in domains:
             measuring = Measuring(run, domain, label, gaps)
-            with run.behind_gate(self.gate(run, domain) if self.gate and run.check.of_site else None):
+            with run.behind_gate(self.gate(run, domain) if self.gate and run.check.of_site and not self.span else None):
                 for on in (domain.name,) if self.each is Each.RACK else domain.trays:
                     own = self._values_on(measuring, on)
                     if not self._is_out_of_reach(measuring, on, own.get(on)):
@@ -322,9 +350,11 @@ class Declared:
         site = run.plan.site
         floor = run.plan.limit(self.bound).fail if self.bound and not self.lower_is_better else None
         setup = " ".join((site.generation, site.shape, *(word for tool in run.check.tools for word in tool.argv(site))))
-        return Measurement(
-            self.name, where, run.plan.racks_at(where), None, samples, setup, floor=floor, unit=self.unit
-        )
+        racks = run.plan.racks_at(where)
+        if self.span:
+            members = spans.domains_named(run.plan, where)
+            racks, setup = tuple(rack for each in members for rack in each.racks), f"{setup}, {len(members)} racks"
+        return Measurement(self.name, where, racks, None, samples, setup, floor=floor, unit=self.unit)
 
     def _against_bound(self, run: Context, figure: Measurement) -> Finding:
         if self.bound is None:
@@ -332,6 +362,11 @@ class Declared:
         compare = at_most if self.lower_is_better else at_least
         # Its scale is unknown, so the value is not rounded: a waiver must not take 0.0004 for 0.0001.
         return replace(compare(figure.value, run.plan.limit(self.bound), figure.where, self.name), value=figure.value)
+
+
+def _as_one(run: Context, name: str, members: Sequence[Domain]) -> Domain:
+    racks = tuple(rack for each in members for rack in each.racks)
+    return Domain(name, racks, tuple(tray for each in members for tray in run.trays_of(each)), (), members[0].unit)
 
 
 def _lacks_a_gpu(run: Context, domain: Domain, tray: str) -> bool:

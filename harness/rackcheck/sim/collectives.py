@@ -13,6 +13,7 @@ _WITHOUT_NVLS = 0.755
 _WITHOUT_ADAPTIVE_ROUTING = 0.55
 _ON_STORAGE_NICS = 0.25
 _TCP_GBYTE_S = 2.3
+_WITH_NO_LINK = 0.01
 _BESIDE_ALLTOALL = {"all_gather": 1.07, "reduce_scatter": 1.09, "sendrecv": 1.05}
 """As published for one GB300 rack."""
 
@@ -69,7 +70,7 @@ def busbw(world: World, call: Call, job: Job) -> float:
 
 
 def _on_nvlink(world: World, job: Job) -> float:
-    model, share = world.model, min(world.link_share(tray, gpu) for tray, gpu in job.ranks)
+    model, share = world.model, max(min(world.link_share(tray, gpu) for tray, gpu in job.ranks), _WITH_NO_LINK)
     if job.alltoall:
         return share * model.alltoall
     if job.collective != "all_reduce":

@@ -37,6 +37,7 @@ class Trait(StrEnum):
     NO_NVME_CLI = "no-nvme-cli"
     NO_ROOT = "no-root"
     NO_CHRONY = "no-chrony"
+    NO_HOST_LOADS = "no-host-loads"
 
 
 def parse_traits(names: Iterable[str]) -> frozenset[Trait]:
@@ -58,6 +59,9 @@ _TARGETS = {
         "gpu-slow-math",
         "hbm-slow",
         "bit-flips",
+        "straggler",
+        "training-bit-flips",
+        "training-hang",
     ),
     "tray": (
         "fabric-unready",
@@ -74,6 +78,8 @@ _TARGETS = {
         "dcgm-busy",
         "host-memory-missing",
         "nvme-failing",
+        "host-memory-errors",
+        "drive-slow",
     ),
     "rack": (
         "old-counters",
@@ -91,7 +97,7 @@ _TARGETS = {
     "nic": ("nic-down", "nic-ber", "nic-retries", "gpu-direct-slow", "pcie-narrow"),
     "nic or tray": ("nic-slow", "nic-half-rate"),
     "rack or tray": ("busy",),
-    "unit": ("spine-slow", "adaptive-routing-off"),
+    "unit": ("spine-slow", "spine-flap", "adaptive-routing-off"),
 }
 BMC_KINDS = {"tray-leak": "tray", "bmc-firmware-skew": "tray", "bmc-swapped": "tray", "psu-dead": "rack"}
 """Only a BMC shows these, so their rack must list its BMCs."""
@@ -104,6 +110,8 @@ _AMOUNTS = {
     "gpu-capped": 0.2,
     "gpu-slow-math": 0.04,
     "hbm-slow": 0.05,
+    "straggler": 0.05,
+    "drive-slow": 0.5,
 }
 
 

@@ -1,6 +1,6 @@
-"""A Python with PyTorch, running rackcheck's GEMM probe."""
+"""A Python with PyTorch, running rackcheck's GEMM probe or its training load."""
 
-from rackcheck.sim import start_up
+from rackcheck.sim import start_up, training
 from rackcheck.sim.faults import Trait
 from rackcheck.sim.world import Call, Reply, World, as_json
 
@@ -10,11 +10,11 @@ _REPEATS = {"bf16": 15840, "fp8": 26400, "fp32": 640}
 # and the default `simulator.gpu_spread` give the 0.4% published for one rack. The sustained ones are assumptions.
 _BURST_NOISE = 0.2
 _SUSTAINED_SPREAD, _SUSTAINED_NOISE = 0.015, 0.5
-_RATE_BY_POWER = 0.7
-"""The rate goes as the power limit to this power."""
 
 
 def python(world: World, call: Call) -> Reply:
+    if "rackcheck-training" in call.argv:
+        return training.train(world, call)
     if call.argv[1:2] + call.argv[3:5] != ("-c", "rackcheck-probe", "--gpus"):
         return Reply(stderr="python3: only rackcheck's probe is simulated\n", code=2)
     if Trait.NO_PYTORCH in world.traits or world.fault("pytorch-broken", world.site.rack_of[call.host].name):
@@ -38,7 +38,7 @@ def _printed(result: object, seconds: float) -> Reply:
 
 def _gpu(world: World, call: Call, gpu: int, rack: float) -> dict[str, object]:
     model, where, watts = world.model, f"{call.host}/gpu{gpu}", world.power_limit_watts(call.host, gpu)
-    by_power = (watts / model.watts) ** _RATE_BY_POWER
+    by_power = world.speed_by_power(call.host, gpu)
     speed = rack * by_power * (1 - world.fault("gpu-slow-math", where))
     chip = world.own_share(where, "sustained", _SUSTAINED_SPREAD)
 

@@ -8,6 +8,8 @@ KERNEL, OS = "6.14.0-1015-nvidia-64k", "Ubuntu 24.04.3 LTS"
 DRIVES = {f"nvme{number}": f"00{domain}:01:00.0" for number, domain in enumerate(("06", "07", "14", "15"))}
 _FAILING_DRIVE = "nvme2"
 _NODE_KIB = 501_000_000
+_MEMORY_MIB_S, _DRIVE_BYTE_S = 400_000, 6.8e9
+"""Both are assumptions."""
 _GPU_NODES = (2, 10, 18, 26)
 _AER_TOTALS = {"correctable": "COR", "nonfatal": "NONFATAL", "fatal": "FATAL"}
 
@@ -67,6 +69,34 @@ def nvme(world: World, call: Call) -> Reply:
         "media_errors": 1873 if failing else 0,
     }
     return Reply(as_json(log), seconds=0.1)
+
+
+def stressapptest(world: World, call: Call) -> Reply:
+    seconds, megabytes = (int(call.argv[call.argv.index(option) + 1]) for option in ("-s", "-M"))
+    # The trial before the soak tests too little memory to meet the fault.
+    incidents = 2 * bool(world.fault("host-memory-errors", call.host)) * (megabytes > 1000)
+    rate = _MEMORY_MIB_S * world.noise(call.key, call.host, "host memory")
+    miscompare = "Hardware Error: miscompare on CPU 7(0x80) at 0xfffd51b4ade8(0x411ad5:DIMM Unknown): "
+    miscompare += "read:0x0000000000000400, reread:0x0000000000000400 expected:0x0000000000000000\n"
+    status = "FAIL - test discovered HW problems" if incidents else "PASS - please verify no corrected errors"
+    return Reply(
+        f"Stats: SAT revision 1.0.9_autoconf, 64 bit binary\nStats: Starting SAT, {megabytes}M, {seconds} seconds\n"
+        f"{miscompare * incidents}Stats: Completed: {rate * seconds:.2f}M in {seconds:.2f}s {rate:.2f}MB/s, "
+        f"with {incidents} hardware incidents, 0 errors\n\nStatus: {status}\n",
+        code=int(bool(incidents)),
+        seconds=seconds + 1,
+    )
+
+
+def fio(world: World, call: Call) -> Reply:
+    options = dict(word.partition("=")[::2] for word in call.argv[1:])
+    device, seconds = options["--filename"], int(options["--runtime"])
+    if "--readonly" not in options or Trait.NO_ROOT in world.traits:
+        return Reply(stderr=f"fio: failed opening blockdev {device} for size check\nerror=Permission denied\n", code=1)
+    slower = world.fault("drive-slow", call.host) * device.startswith(f"/dev/{_FAILING_DRIVE}n")
+    rate = _DRIVE_BYTE_S * (1 - slower) * world.noise(call.key, call.host, device)
+    job = {"jobname": "read", "error": 0, "read": {"bw_bytes": round(rate), "runtime": 1000 * seconds + 3}}
+    return Reply(as_json({"fio version": "fio-3.36", "jobs": [job]}), seconds=seconds + 1)
 
 
 def chronyc(world: World, call: Call) -> Reply:

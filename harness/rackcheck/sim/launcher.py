@@ -67,15 +67,15 @@ class SimulatedLauncher:
         self._queue.append(Outcome(step, launched, self._now, self._now + timedelta(seconds=seconds), outputs))
 
     def _wear(self, step: Step, seconds: float) -> None:
-        if step.kind.is_load:
+        if step.kind.is_load and not step.command.beside:
             self.world.load_seconds.update(dict.fromkeys(step.hosts, round(seconds)))
         self._soak_for(step, seconds, counted=True)
 
     def _soak_for(self, step: Step, seconds: float, counted: bool) -> None:
-        if step.kind.is_load and step.purpose == SOAK_LOAD:
-            domain = self.world.plan.domain_of[step.hosts[0]]
-            self.world.reach_hour(domain, (self._soaked_s[domain.name] + seconds) / 3600)
-            self._soaked_s[domain.name] += seconds * counted
+        if step.kind.is_load and step.purpose == SOAK_LOAD and not step.command.beside:
+            for domain in dict.fromkeys(self.world.plan.domain_of[tray] for tray in step.hosts):
+                self.world.reach_hour(domain, (self._soaked_s[domain.name] + seconds) / 3600)
+                self._soaked_s[domain.name] += seconds * counted
 
     def _run(self, step: Step, trays: tuple[str, ...], srun: tuple[str, ...]) -> tuple[Output, float]:
         if step.kind is StepKind.BMCS:

@@ -86,7 +86,7 @@ def nccl_tests(world: World, call: Call) -> Reply:
             seconds=_START_UP_S,
             debug=f"\n{tray}:4100:4100 [0] mnnvl.cc:88 NCCL WARN {warning}\n",
         )
-    debug = _debug(world, call, job)
+    debug = debug_of(world, call, job)
     if job.nodes > 1 and not job.tcp and not world.can_lock_memory(call):
         warning = "misc/ibvwrap.cc:213 NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"
         failure = f"{call.host}: Test NCCL failure common.cu:401 'unhandled system error'\n"
@@ -159,8 +159,10 @@ def _table(
         # A soak's rows are drawn from a few, since there are millions.
         usual = [row(sizes[0], math.exp(draw.gauss(0, _CYCLE_NOISE))) for _ in range(_CYCLE_ROWS)]
         table = draw.choices(usual, k=len(sizes))
-        if world.fault("stalls", *map(world.rack, call.trays)):
-            table[_STALL_EVERY - 1 :: _STALL_EVERY] = [row(sizes[0], _STALL)] * (len(table) // _STALL_EVERY)
+        units = {world.plan.domain_of[tray].unit for tray in call.trays}
+        if world.fault("stalls", *map(world.rack, call.trays)) or (job.nodes > 1 and world.fault("spine-flap", *units)):
+            every = min(_STALL_EVERY, max(len(table) // 2, 1)) if job.nodes > 1 else _STALL_EVERY
+            table[every - 1 :: every] = [row(sizes[0], _STALL)] * (len(table) // every)
     else:
         table = [row(size, 1) for size in sizes]
     rows, bandwidths = [text for text, _, _ in table], [bandwidth for _, _, bandwidth in table]
@@ -172,7 +174,7 @@ def _table(
     return [*rows, f"# Avg bus bandwidth    : {sum(bandwidths) / max(len(bandwidths), 1):g} \n"], total_s, any_wrong
 
 
-def _debug(world: World, call: Call, job: Job) -> str:
+def debug_of(world: World, call: Call, job: Job) -> str:
     lines = []
     fabric = {tray: world.cluster_uuid(tray).replace("-", "") for tray in call.trays}
     for rank, (tray, gpu) in enumerate(job.ranks):

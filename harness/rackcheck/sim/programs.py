@@ -45,10 +45,15 @@ PROGRAMS: dict[str, Program] = {
     "python3": gemm.python,
     "nvme": host.nvme,
     "chronyc": host.chronyc,
+    "stressapptest": host.stressapptest,
+    "fio": host.fio,
 }
-_NOT_INSTALLED = {"nvme": Trait.NO_NVME_CLI, "chronyc": Trait.NO_CHRONY} | dict.fromkeys(
-    _MORE_COLLECTIVES, Trait.TWO_NCCL_TESTS
-)
+_NOT_INSTALLED = {
+    "nvme": Trait.NO_NVME_CLI,
+    "chronyc": Trait.NO_CHRONY,
+    **dict.fromkeys(_MORE_COLLECTIVES, Trait.TWO_NCCL_TESTS),
+    **dict.fromkeys(("stressapptest", "fio"), Trait.NO_HOST_LOADS),
+}
 
 
 def _program(world: World, path: str) -> Program | None:
@@ -139,6 +144,19 @@ def _drives(world: World, call: Call) -> Reply:
     return Reply("".join(map(_section, host.DRIVES, logs)) + "end\n")
 
 
+def _host_memory(world: World, call: Call) -> Reply:
+    return answer(world, replace(call, argv=(*call.argv[1:], "-M", "650000", "-m", "72")))
+
+
+def _drive_load(world: World, call: Call) -> Reply:
+    replies = {
+        pci: answer(world, replace(call, argv=(*call.argv[1:], f"--filename=/dev/{name}n1")))
+        for name, pci in host.DRIVES.items()
+    }
+    printed = "".join(map(_section, replies, replies.values()))
+    return Reply(f"{printed}end\n", seconds=max(reply.seconds for reply in replies.values()))
+
+
 def _nccl(world: World, call: Call) -> Reply:
     def sent(when: str) -> str:
         return "".join(
@@ -160,7 +178,7 @@ def _perftest(world: World, call: Call) -> Reply:
     sections = []
     gpus = dict(function.split("=") for function in call.argv[2].split())
     for port in (port for port in nics.functions(world, call.host) if port.up and port.pci in gpus):
-        words = (f"--use_cuda={gpus[port.pci]}" if word == "--use_cuda=GPU" else word for word in call.argv[3:])
+        words = (f"--use_cuda={gpus[port.pci]}" if word == "--use_cuda=GPU" else word for word in call.argv[4:])
         server = (*words, "-d", port.device)
         sections += [
             _section(f"{port.pci} {role}", answer(world, replace(call, argv=argv)))
@@ -222,6 +240,8 @@ _SCRIPTS: dict[str, Program] = {
     "rackcheck-nics": _nics,
     "rackcheck-host": host.listing,
     "rackcheck-drives": _drives,
+    "rackcheck-host-memory": _host_memory,
+    "rackcheck-drive-load": _drive_load,
     "rackcheck-kernel-log": lambda world, call: system.with_end(answer(world, replace(call, argv=call.argv[1:]))),
     "rackcheck-each": _each,
     "rackcheck-nccl": _nccl,

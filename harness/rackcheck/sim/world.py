@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,6 +17,8 @@ from rackcheck.sim.faults import Trait, parse_fault, parse_traits
 from rackcheck.sim.hardware import GPUS, MODELS, nic_layout
 
 _RACK_SIGMA = 0.005
+_RATE_BY_POWER = 0.7
+"""A GPU's rate goes as its power limit to this power."""
 _STANDARD = NormalDist()
 
 
@@ -221,6 +224,9 @@ class World:
         """A site that says it caps its GPUs has done so."""
         allowed = min(self.site.gpu_power_cap_watts or self.model.watts, self.model.watts)
         return allowed * (1 - self.fault("gpu-capped", f"{tray}/gpu{gpu}"))
+
+    def speed_by_power(self, tray: str, gpu: int) -> float:
+        return math.pow(self.power_limit_watts(tray, gpu) / self.model.watts, _RATE_BY_POWER)
 
 
 def _fixed(output: str, tray: str) -> str:

@@ -55,7 +55,8 @@ while loaded=$("$smi" --query-gpu=index,power.draw,power.limit --format=csv,nohe
   [ -n "$loaded" ] && [ $((tick += 1)) -le {_FALL_SECONDS} ]; do sleep 1; done;
 echo "$loaded"; exit $code
 """
-_SAMPLE = re.compile(r"^rackcheck-sample (\d{1,3}),([^,\n]*),([^,\n]*),(.*)", re.M)
+_SAMPLE = re.compile(r"^rackcheck-sample (.*)", re.M)
+_ROW = re.compile(r"^(\d{1,3}),([^,\n]*),([^,\n]*),(.*)", re.M)
 _STILL_LOADED = re.compile(r"^rackcheck-still-loaded (\d{1,3}) (\d{1,6}(?:\.\d{1,6})?)$", re.M)
 
 
@@ -81,6 +82,10 @@ def burn_argv(site: Site, seconds: int, target_watts: float | None) -> tuple[str
         return script("burn", _BURN, site.tools.nvidia_smi, *site.tools.burn)
     load = _diag_argv(site, seconds // 2, target_watts)
     return script("burn", _HEARTBEAT.rstrip() + _BURN, site.tools.nvidia_smi, *load)
+
+
+def sample_argv(site: Site) -> tuple[str, ...]:
+    return (site.tools.nvidia_smi, f"--query-gpu={_FIELDS}", "--format=csv,noheader,nounits")
 
 
 def memory_argv(site: Site) -> tuple[str, ...]:
@@ -124,15 +129,15 @@ class Burn:
 
 def parse(text: str) -> Burn:
     """Reads `rackcheck-sample 2, 71, 1320.55, Not Active, Not Active, Not Active, 78`, and `dcgmi diag`'s JSON."""
-    gpus, lost = _samples(text)
+    gpus, lost = samples_in(_SAMPLE.findall(text))
     still_loaded_w = {int(gpu): float(watts) for gpu, watts in _STILL_LOADED.findall(text)}
     return Burn(gpus, dcgm.found_in(text), lost, still_loaded_w)
 
 
-def _samples(text: str) -> tuple[dict[int, GpuUnderLoad], tuple[int, ...]]:
+def samples_in(rows: Sequence[str]) -> tuple[dict[int, GpuUnderLoad], tuple[int, ...]]:
     """Each GPU that gave a sample which can be read, and the GPUs that were lost."""
     by_gpu: dict[str, list[tuple[str, ...]]] = defaultdict(list)
-    for sample in _SAMPLE.findall(text):
+    for sample in _ROW.findall("\n".join(rows)):
         by_gpu[sample[0]].append(sample)
     gpus, lost = {}, []
     for index, samples in by_gpu.items():

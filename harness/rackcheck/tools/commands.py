@@ -6,14 +6,20 @@ from pathlib import PurePath
 from rackcheck.model.site import Site
 from rackcheck.model.step import Step, StepKind
 
-_OWN_ARGUMENTS = {"rackcheck-nccl": 1, "rackcheck-burn": 1, "rackcheck-local-copy": 0, "rackcheck-kernel-log": 0}
+_OWN_ARGUMENTS = {
+    "rackcheck-nccl": 1,
+    "rackcheck-burn": 1,
+    "rackcheck-local-copy": 0,
+    "rackcheck-kernel-log": 0,
+    "rackcheck-host-memory": 0,
+}
 """For a script that only wraps one program: how many of its arguments come before that program."""
 _READ_SYSFS = ("rackcheck-host", "rackcheck-nics")
 _ONLY_LOOK = ("rackcheck-find", "rackcheck-fingerprint", "rackcheck-versions")
 _KEYS = (
     *("nvidia_smi", "nvbandwidth", "all_reduce_perf", "alltoall_perf", "all_gather_perf", "reduce_scatter_perf"),
     *("sendrecv_perf", "imex_ctl", "mlxlink", "mlxreg", "ib_write_bw", "ibnetdiscover", "smparquery", "lldpctl"),
-    *("dcgmi", "python", "nvme", "chronyc"),
+    *("dcgmi", "python", "nvme", "chronyc", "stressapptest", "fio"),
 )
 _NAMES = {"nvidia_smi": "nvidia-smi", "imex_ctl": "nvidia-imex-ctl"}
 
@@ -27,6 +33,8 @@ def unwrapped(argv: Sequence[str]) -> Sequence[str]:
     name, arguments = _script_of(argv), argv[4:]
     if name == "rackcheck-each":
         return (*arguments[1:], *arguments[0].split()[:1])
+    if name == "rackcheck-drive-load":
+        return (*arguments, "--filename=/dev/nvme0n1")
     if name == "rackcheck-drives":
         return (*arguments, "smart-log", "/dev/nvme0", "-o", "json")
     return arguments[_OWN_ARGUMENTS[name] :] if name in _OWN_ARGUMENTS else argv

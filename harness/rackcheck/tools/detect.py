@@ -13,6 +13,7 @@ from rackcheck.tools import (
     chrony,
     dcgm,
     fingerprint,
+    fio,
     gemm,
     gpu_query,
     host,
@@ -34,7 +35,10 @@ from rackcheck.tools import (
     sections,
     signatures,
     slurm,
+    stressapptest,
     system,
+    training,
+    training_logs,
     versions,
 )
 from rackcheck.tools.text import Problems, lacking, last_words
@@ -107,7 +111,12 @@ KERNEL_LOG = Kind("kernel-log", kernel_log.MARK, kernel_log.parse)
 GPU_QUERY = Kind("gpu-query", r"<nvidia_smi_log>", gpu_query.parse)
 REDFISH = Kind("redfish", redfish.MARK, redfish.parse)
 DCGM = Kind("dcgm", dcgm.MARK, dcgm.parse)
+TRAINING = Kind("training", training_logs.MARK, training_logs.parse)
+TRAINING_LOAD = Kind("training-load", rf"{training.LABEL} \w+ {{", training.parse, is_judged=False)
 KINDS = (
+    # A job's log holds NCCL's lines too.
+    TRAINING,
+    TRAINING_LOAD,
     # These come first, since an event log or a DCGM error may quote any other tool.
     REDFISH,
     _shown("burn", r"rackcheck-sample \d", burn.parse),
@@ -133,6 +142,8 @@ KINDS = (
     _shown(
         "chrony", r"== tracking\n|\d,(?:Normal|Not synchronised)\s", _of_each(chrony.parse_one, "line of 14 fields")
     ),
+    _shown("stressapptest", stressapptest.MARK, stressapptest.parse),
+    _shown("fio", fio.MARK, _of_each(fio.parse_one, fio.SOUGHT)),
     _shown("host", r"devices/system/cpu/online:", host.parse),
     _shown("nics", r"\.\d/vendor:0x", nics.parse),
     _shown("identity", r"boot [0-9a-f-]{16,36}\n", system.parse_identity),
@@ -179,7 +190,7 @@ def is_error_output(text: str) -> bool:
 
 def others_in(text: str, kind: Kind) -> list[str]:
     """The further tools whose output the text holds. A listing of error counters has the mark of a status too."""
-    if kind is REDFISH or not kind.is_judged:
+    if kind in (REDFISH, TRAINING) or not kind.is_judged:
         return []
     found = (other.name for other in KINDS if other is not kind and other.is_judged and re.search(other.mark, text))
     return [name for name in found if (kind.name, name) != ("nvlink-errors", "nvlink-status")]

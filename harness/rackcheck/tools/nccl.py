@@ -1,6 +1,7 @@
 """The command lines of nccl-tests."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import StrEnum
 
 from rackcheck.model.site import Site
@@ -92,8 +93,14 @@ def command(
         flags += ["-a", "3"]
     if cycles > 1:
         flags += ["-N", str(cycles)]
-    argv = script("nccl", _WRAPPER, round(limit_s), site.tools.program(f"{collective}_perf"), *flags)
-    env = site.tuning | (rail_split_env(split) if split else {})
+    whole = wrapped(site, [site.tools.program(f"{collective}_perf"), *flags], limit_s, typical_s, rails)
+    return replace(whole, env=whole.env | rail_split_env(split)) if split else whole
+
+
+def wrapped(site: Site, program: Iterable[str], limit_s: float, typical_s: float, rails: Iterable[str]) -> Command:
+    """Any program that uses NCCL, run so that its path can be proved."""
+    env = dict(site.tuning)
     if functions := " ".join(rails):
         env["RACKCHECK_RAILS"] = functions
+    argv = script("nccl", _WRAPPER, round(limit_s), *program)
     return Command(argv, limit_s + min(limit_s, 30), typical_s, env, in_container=True)

@@ -10,6 +10,7 @@ from rackcheck.tools.script import RDMA_DEVICE, SYSFS, script
 from rackcheck.tools.text import Code, Problem, Problems, unrecognised
 
 SECONDS = 10
+_START_UP_S = 80
 _USE_CUDA = "--use_cuda=GPU"
 """The script puts each NIC's own GPU in the place of `GPU`."""
 OWN_GID = "--gid-index=OWN"
@@ -27,12 +28,13 @@ own_gid() {{ p={SYSFS}/class/infiniband/$1/ports/1;
 # after it, on the same rail. A client does not wait for its server, so it is started again while none is listening.
 _RING = f"""
 {RDMA_DEVICE.strip()} {_FIND_GID.strip()}
-ring=$1; functions=$2; shift 2; out=$(mktemp -d) || exit 1; port=18515;
+ring=$1; functions=$2; limit=$3; shift 3; out=$(mktemp -d) || exit 1; port=18515;
 for link in $ring; do [ "${{link%=*}}" = "$RACKCHECK_HOST" ] && peer=${{link#*=}}; done;
 one() {{ name=$1; shift;
   for word; do shift; case $word in {_USE_CUDA}) set -- "$@" "--use_cuda=$gpu";;
     {OWN_GID}) set -- "$@" $(own_gid "$device");; *) set -- "$@" "$word";; esac; done;
-  {{ echo "== $name"; timeout --foreground 90 "$@" 2>&1; code=$?; echo; echo "== exit $code"; }} >"$out/$name"; }};
+  {{ echo "== $name"; timeout --foreground "$limit" "$@" 2>&1; code=$?;
+    echo; echo "== exit $code"; }} >"$out/$name"; }};
 for f in $functions; do pci=${{f%=*}}; gpu=${{f#*=}}; port=$((port + 1)); device=$(rdma_device "$pci");
   [ -n "$device" ] || continue;
   one "$pci server" "$@" -d "$device" -p $port &
@@ -65,7 +67,7 @@ def ring_argv(
     # perftest refuses --use_cuda_dmabuf before --use_cuda, and refuses a second --use_cuda.
     own = _without(extra, _CHOOSES_GPU if from_gpu else _NEEDS_GPU)
     flags = ("--report_gbits", "-F", "-s", "1048576", "-q", "8", "-D", str(seconds), *[_USE_CUDA] * from_gpu, *own)
-    return script("perftest", _RING, links, functions, site.tools.ib_write_bw, *flags)
+    return script("perftest", _RING, links, functions, seconds + _START_UP_S, site.tools.ib_write_bw, *flags)
 
 
 def _without(words: tuple[str, ...], option: re.Pattern[str]) -> list[str]:

@@ -20,6 +20,7 @@ _PRINTED = {
     "nvbandwidth": r"nvbandwidth Version: (\S+)",
     "nccl-tests": r"nccl-tests version (\S+)",
     "python": r'"software":\s*"(PyTorch [^\s,"]+)',
+    "stressapptest": r"Stats: SAT revision ([\d.]+)",
     "nvidia-imex-ctl": r"- Version: ([\d.]+)",
 }
 
@@ -34,6 +35,7 @@ def argv(site: Site, programs: Iterable[str]) -> tuple[str, ...]:
         "lldpctl": (tools.lldpctl, "-v"),
         "nvme": (tools.nvme, "version"),
         "chronyc": (tools.chronyc, "--version"),
+        "fio": (tools.fio, "--version"),
         "dmesg": ("dmesg", "--version"),
         "sysfs": ("uname", "-r"),
     }

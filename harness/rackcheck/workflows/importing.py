@@ -20,7 +20,7 @@ from rackcheck.model.step import JOB, Command, Exit, ExitReason, Origin, Outcome
 from rackcheck.store import files
 from rackcheck.store.run_folder import RunFolder
 from rackcheck.store.settings import SiteFile
-from rackcheck.tools import detect, gpu_query, kernel_log, nccl_log, nvbandwidth
+from rackcheck.tools import detect, gpu_query, kernel_log, nccl_log, nvbandwidth, training_logs
 from rackcheck.tools.text import Code, by_label, clean, without_margin
 from rackcheck.workflows import results as run_results
 from rackcheck.workflows.observer import SILENT, Observer
@@ -63,6 +63,9 @@ def items_in(path: Path) -> list[Item]:
     log = nccl_log.parse(files.pieces(path)) if len(start) >= files.MAX_LINE else None
     begun = log and any(run.has_begun for run in log.runs)
     kind = detect.NCCL if begun else detect.kind_of(clean(start))
+    is_a_jobs_start = kind in (detect.NCCL, None) and not begun and len(start) >= files.MAX_LINE
+    if kind is detect.TRAINING or (is_a_jobs_start and any(map(_has_training_steps, files.pieces(path)))):
+        return [Item(path, detect.TRAINING, "".join(map(training_logs.lines_worth_reading, files.pieces(path))))]
     if kind is detect.NCCL:
         return [Item(path, kind, None, log=log)]
     # Prefixes can hide a format's marks, so a file with none is still parted by host.
@@ -75,6 +78,10 @@ def items_in(path: Path) -> list[Item]:
     if detect.is_error_output(text):
         return [Item(path, detect.ERROR_OUTPUT, text)]
     raise UnknownOutput(f"{path}: {detect.why_unknown(start)}")
+
+
+def _has_training_steps(piece: str) -> bool:
+    return bool(re.search(detect.TRAINING.mark, clean(piece)))
 
 
 def unread_in(items: list[Item]) -> list[str]:
@@ -113,7 +120,13 @@ def inspect(path: Path) -> dict[str, Any]:
     # A run stores NCCL's debug lines apart from the table that they belong to.
     table = path.with_name(path.name.replace(".err.gz", ".out.gz"))
     if items[0].kind is detect.NCCL and table != path and table.is_file():
-        items = [replace(items[0], log=nccl_log.parse(chain(files.pieces(table), files.pieces(path))))]
+        both = chain(files.pieces(table), files.pieces(path))
+        is_training = detect.kind_of(next(files.pieces(table), "")) is detect.TRAINING_LOAD
+        items = (
+            [Item(path, detect.TRAINING_LOAD, "".join(both))]
+            if is_training
+            else [replace(items[0], log=nccl_log.parse(both))]
+        )
     readings = {item.label: item.read() for item in items if item.kind is items[0].kind}
     summaries = [reading.summary() for reading in readings.values()]
     problems = [
@@ -244,6 +257,8 @@ def _placed(plan: Plan, item: Item, names: dict[str, str], declared: tuple[str, 
     if item.kind.name == "ibnetdiscover":
         return replace(item, trays=plan.domains[0].trays[:1])
     tray = names.get(hosts.short(item.label)) or (_tray_in_path(item.path, names) if alone else None)
+    if item.kind is detect.TRAINING:
+        return replace(item, trays=declared)
     if item.kind is detect.ERROR_OUTPUT:
         return replace(item, trays=(tray,) if tray else declared)
     if item.kind in (detect.NCCL, detect.NVBANDWIDTH):

@@ -14,13 +14,28 @@ from rackcheck.model.artifacts import Untested
 from rackcheck.model.bmc import Role
 from rackcheck.model.finding import Finding, Phase, Status, host_of
 from rackcheck.model.plan import Domain
-from rackcheck.sdk.check import ACCEPTANCE, EVERY, WITH_SLURM, Check, CheckOutput, CheckStage, domain_check
+from rackcheck.sdk.check import (
+    ACCEPTANCE,
+    EVERY,
+    FOR_TRAINING,
+    WITH_SLURM,
+    Check,
+    CheckOutput,
+    CheckStage,
+    domain_check,
+)
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import passed
 from rackcheck.sdk.readings import Readings
 from rackcheck.tools.redfish import Bmc, Event
 
-_PROFILES = {Phase.COMPUTE: EVERY, Phase.SCALE_UP: EVERY, Phase.SCALE_OUT: WITH_SLURM, Phase.SOAK: ACCEPTANCE}
+_PROFILES = {
+    Phase.COMPUTE: EVERY,
+    Phase.SCALE_UP: EVERY,
+    Phase.SCALE_OUT: WITH_SLURM,
+    Phase.TRAINING: FOR_TRAINING,
+    Phase.SOAK: ACCEPTANCE,
+}
 _LOGS = r"(?:Systems|Managers)(?:/[^/]+(?:/LogServices.*)?)?"
 _SHOWN = 3
 

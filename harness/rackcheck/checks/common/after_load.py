@@ -15,6 +15,7 @@ from rackcheck.model.waiver import worst_covered
 from rackcheck.sdk.check import (
     ACCEPTANCE,
     EVERY,
+    FOR_TRAINING,
     WITH_SLURM,
     Check,
     CheckOutput,
@@ -35,10 +36,11 @@ _COUNTERS = {
     Phase.SCALE_UP: (counters.NVLINK,),
     Phase.LINKS: (counters.NIC,),
     Phase.SCALE_OUT: (counters.NVLINK, counters.NIC),
+    Phase.TRAINING: (counters.NVLINK, counters.NIC),
     Phase.SOAK: (counters.NVLINK, counters.NIC, counters.MEMORY),
 }
-_PROFILES = {Phase.COMPUTE: EVERY, Phase.SCALE_UP: EVERY, Phase.SOAK: ACCEPTANCE}
-_WITH_XIDS = (Phase.COMPUTE, Phase.SCALE_UP, Phase.SCALE_OUT, Phase.SOAK)
+_PROFILES = {Phase.COMPUTE: EVERY, Phase.SCALE_UP: EVERY, Phase.TRAINING: FOR_TRAINING, Phase.SOAK: ACCEPTANCE}
+_WITH_XIDS = (Phase.COMPUTE, Phase.SCALE_UP, Phase.SCALE_OUT, Phase.TRAINING, Phase.SOAK)
 
 
 def needs_after(phase: Phase) -> Needs:
@@ -203,7 +205,8 @@ def _read_too_late(run: Context, domain: Domain, probe: Probe[Any]) -> Iterator[
 
 
 def _unloaded(run: Context, domain: Domain, phase: Phase) -> list[Finding]:
-    if run.visits_that_loaded(domain, phase):
+    """A site may be without PyTorch, and the checks of training say so themselves."""
+    if run.visits_that_loaded(domain, phase) or phase is Phase.TRAINING:
         return []
     before = (finding for finding in run.found(domain) if finding.phase is phase and finding.status is Status.SKIPPED)
     first = next(before, Finding(Status.SKIPPED, domain.name, f"no {phase} test loaded it"))
@@ -232,6 +235,7 @@ def _growth_check(phase: Phase) -> Check:
         profiles=_PROFILES.get(phase, WITH_SLURM),
         stage=CheckStage.WATCH,
         first_readings=first_readings,
+        optional=phase is Phase.TRAINING,
         about=f"No {names} error counter grew during the {phase} load, and what is read with them still passes.",
     )(judge)
 
@@ -254,6 +258,7 @@ def _xid_check(phase: Phase) -> Check:
         first_readings=lambda run, domain: [read(run, probe, domain) for probe in (KERNEL_LOG, IDENTITY)],
         about=f"No tray logged a fatal Xid or hardware error, or rebooted, during the {phase} load.",
         requires=[Requires.KERNEL_LOG],
+        optional=phase is Phase.TRAINING,
     )(judge)
 
 

@@ -19,6 +19,7 @@ from rackcheck.sdk.limits import at_least
 from rackcheck.sdk.readings import read
 from rackcheck.tools import nccl_run
 from rackcheck.tools.nccl import Collective
+from rackcheck.tools.nccl_debug import Debug
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,12 @@ def _host_names(run: Context, domain: Domain) -> dict[str, str]:
     return {tray: hosts.short(identity.hostname) for tray, identity in read(run, IDENTITY, domain).values.items()}
 
 
-def prove_domains(run: Context, trays: tuple[str, ...], logged: dict[str, str], proof: Proof) -> None:
+def prove_domains(run: Context, trays: tuple[str, ...], debug: Debug, proof: Proof) -> None:
     """Proves that the trays share an NVLink domain exactly where the site file says that they do."""
-    domains = domains_of(run, trays)
+    if len(trays) < 2:
+        return
+    domains, known = domains_of(run, trays), tray_names(run, trays)
+    logged = {known[hosts.short(host)]: name for host, name in debug.domains.items() if hosts.short(host) in known}
     queried = {tray: names for domain in domains for tray, names in identities(run, domain).items()}
     if all(len(queried.get(tray, ())) == 1 and None not in queried[tray] for tray in trays):
         seen, source = {tray: str(*queried[tray]) for tray in trays}, "ClusterUUID and CliqueId"
@@ -84,10 +88,8 @@ def prove_domains(run: Context, trays: tuple[str, ...], logged: dict[str, str], 
 def prove(run: Context, log: nccl_run.Run, test: Test, trays: tuple[str, ...], declared: bool) -> Proof:
     proof, names = Proof(), tray_names(run, trays)
     _prove_placement(run, log, test, trays, names, declared, proof)
-    logged = {names[hosts.short(host)]: name for host, name in log.debug.domains.items() if hosts.short(host) in names}
-    if len(trays) > 1:
-        prove_domains(run, trays, logged, proof)
-    _prove_transport(run, log, test, trays, names, proof)
+    prove_domains(run, trays, log.debug, proof)
+    prove_transport(run, log.debug, test, trays, names, proof)
     _prove_bytes(run, log, test, trays, proof)
     _prove_ceiling(run, log, test, trays, proof)
     return proof
@@ -146,13 +148,13 @@ def _prove_groups(run: Context, log: nccl_run.Run, trays: tuple[str, ...], print
         raise Contradiction(f"its groups do not have one GPU in each {'rack' if across else 'tray'}")
 
 
-def _prove_transport(
-    run: Context, log: nccl_run.Run, test: Test, trays: tuple[str, ...], names: dict[str, str], proof: Proof
+def prove_transport(
+    run: Context, debug: Debug, test: Test, trays: tuple[str, ...], names: dict[str, str], proof: Proof
 ) -> None:
     def known(printed: set[str]) -> tuple[str, ...]:
         return tuple(sorted(names[hosts.short(host)] for host in printed if hosts.short(host) in names))
 
-    debug, domains = log.debug, len(domains_of(run, trays))
+    domains = len(domains_of(run, trays))
     if "NET/Socket" in debug.transports:
         raise Contradiction(
             "the data went over TCP (via NET/Socket), not RDMA", "socket-fallback", known(debug.socket_hosts)

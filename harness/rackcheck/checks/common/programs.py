@@ -1,5 +1,7 @@
 """The commands that only read and the programs that load, where several checks share them."""
 
+from collections import Counter
+
 from rackcheck.model.finding import Finding, Status, host_of
 from rackcheck.model.plan import Domain, Plan
 from rackcheck.networks import network_of
@@ -75,6 +77,25 @@ def not_installed(collective: Collective, run: Context, domain: Domain) -> list[
         return []
     pattern = f"*.{collective.replace('_', '-')}"
     return [Lack(collective, f"{program} was not found", f"install it, or set tools.{key}", (pattern,), "no-nccl-test")]
+
+
+def addresses_of(run: Context, domain: Domain) -> dict[str, str]:
+    return run.remember(("addresses", domain.name), lambda: _addresses(run, domain), cite=True)
+
+
+def _addresses(run: Context, domain: Domain) -> dict[str, str]:
+    """An IPv4 address of each tray, since the site's name for it need not resolve on another tray.
+
+    One that several trays have, such as a container bridge's or the BMC link's, leads nowhere.
+    """
+    identities = read(run, IDENTITY, domain).values
+    holders = Counter(address for identity in identities.values() for address in identity.addresses)
+    return {
+        tray: address
+        for tray, identity in identities.items()
+        for address in reversed(identity.addresses)
+        if holders[address] == 1 and ":" not in address and not address.startswith("169.254.")
+    }
 
 
 def loadable_trays(run: Context, domain: Domain) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ from rackcheck.comparison.references import Gap, Part
 from rackcheck.comparison.rule import EVERY_PEER, Limits, Noise, Rule
 from rackcheck.comparison.statistics import BEYOND_DOUBT
 from rackcheck.model.artifacts import GpuFigure, Measurement, Untested
-from rackcheck.model.finding import Finding, Status, host_of
+from rackcheck.model.criteria import Limit
+from rackcheck.model.finding import Basis, Finding, Status, host_of
 from rackcheck.model.plan import Domain
 from rackcheck.sdk.check import CheckOutput, Figure
 from rackcheck.sdk.comparing import notes_on
@@ -24,7 +25,7 @@ CONFIRMATIONS = ("confirm-1", "confirm-2")
 _WORTH_LISTING = 1.6
 """A limit that is widened by more than this no longer catches the slow GPU that it is set for."""
 _AMONG_GPUS = Rule(noise=Noise.PARTS, witnesses=EVERY_PEER)
-_AMONG_RACKS = Rule(noise=Noise.NONE, witnesses=1, one_can_lead=True)
+AMONG_RACKS = Rule(noise=Noise.NONE, witnesses=1, one_can_lead=True)
 
 
 @dataclass
@@ -54,12 +55,13 @@ class GpuRate:
     follows_power: bool = False
     racks_limit: str = ""
     """For a rate that the coolant's temperature moves. Otherwise a whole rack is held to what one GPU is."""
+    has_floor: bool = True
 
     @property
     def of_the_rack(self) -> Figure:
         """The rack's median GPU, which is compared with other racks'."""
         return Figure(
-            self.name, self._measure_rack_again, _AMONG_RACKS, self.racks_limit or self.peers_limit, len(CONFIRMATIONS)
+            self.name, self._measure_rack_again, AMONG_RACKS, self.racks_limit or self.peers_limit, len(CONFIRMATIONS)
         )
 
     def _measure_rack_again(self, run: Context, figure: Measurement, count: int) -> Fresh:
@@ -75,7 +77,7 @@ def judge(run: Context, domain: Domain, rate: GpuRate) -> CheckOutput:
     yield from left_out(run, domain)
     if not first.values:
         return
-    floor = run.plan.limit(rate.name)
+    floor = run.plan.limit(rate.name) if rate.has_floor else Limit(unit=rate.unit, source="None", basis=Basis.DERIVED)
     if rate.follows_power and run.plan.site.gpu_power_cap_watts:
         floor = floor.model_copy(update={"fail": None, "warn": None})
         yield Untested("the GEMM floors", "the site caps the GPUs' power, so only peers judge them", domain.racks)

@@ -19,7 +19,7 @@ from rackcheck.tools.gemm import GpuResult, Probed
 
 PROFILES = EVERY - {Profile.QUICK}
 _NOT_FOUND = 127
-_NEEDING_PYTORCH = ("compute.gemm-*", "compute.corruption")
+_NEEDING_PYTORCH = ("compute.gemm-*", "compute.corruption", "training", "soak.training")
 _TRIAL = Probe("pytorch", lambda plan: gemm.trial_argv(plan.site), gemm.parse, in_container=True, slow=10)
 
 
@@ -57,11 +57,15 @@ def _lack(run: Context, parsed: Parsed[Probed]) -> str:
 
 def _no_pytorch(reason: str) -> Lack:
     fix = "use a container with PyTorch, or set tools.python"
-    return Lack("the GEMM rates and silent data corruption", reason, fix, _NEEDING_PYTORCH, "no-pytorch")
+    return Lack("the GEMM rates, silent data corruption and training", reason, fix, _NEEDING_PYTORCH, "no-pytorch")
 
 
 def lacks_pytorch(run: Context, domain: Domain) -> list[Lack]:
     """Imports PyTorch on each tray, which takes seconds and loads nothing."""
+    return run.remember(("lacks PyTorch", domain.name), lambda: _lacks_pytorch(run, domain))
+
+
+def _lacks_pytorch(run: Context, domain: Domain) -> list[Lack]:
     read(run, _TRIAL, domain, hosts=run.held_in(domain))
     records = run.evidence.attempts(f"{domain.name}/{_TRIAL.name}")
     outputs = [parsed for record in records for parsed in run.evidence.parsed(record, gemm.parse).values()]

@@ -1,11 +1,11 @@
 """Each NIC's bandwidth from GPU memory, all at once, around a ring of the domain's trays."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 from rackcheck.checks.common.collective import setup_of
-from rackcheck.checks.common.programs import IB_WRITE_BW, IDENTITY, rail_functions
+from rackcheck.checks.common.programs import IB_WRITE_BW, addresses_of, rail_functions
 from rackcheck.checks.inventory.versions import driver_of
 from rackcheck.comparison.compare import Fresh
 from rackcheck.model.artifacts import Measurement
@@ -18,7 +18,7 @@ from rackcheck.sdk import gates
 from rackcheck.sdk.check import WITH_SLURM, CheckOutput, Figure, Needs, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least, gauges
-from rackcheck.sdk.readings import Readings, read
+from rackcheck.sdk.readings import Readings
 from rackcheck.tools import perftest
 from rackcheck.tools.sections import Sections
 
@@ -83,31 +83,18 @@ def ring_step(
     from_gpu: bool = True,
     trays: tuple[str, ...] = (),
     seconds: int = perftest.SECONDS,
+    beside: str = "",
 ) -> Record | None:
     profile, trays = run.plan.nics, trays or run.held_in(domain) or domain.trays
     following = _following(trays, stride)
-    addresses = run.remember(("addresses", domain.name), lambda: _addresses(run, domain), cite=True)
+    addresses = addresses_of(run, domain)
     gpus = {pci: profile.nics[number].gpu if from_gpu else None for pci, number in rail_functions(run.plan).items()}
     peers = {tray: addresses.get(peer, peer) for tray, peer in following.items()}
     extra = (*network_of(run.plan).perftest_args(run.plan), *profile.perftest_args)
     argv = perftest.ring_argv(run.plan.site, peers, gpus, extra, seconds)
-    command = Command(argv, 3 * run.plan.criteria.method.reading_seconds, seconds + 10, run.plan.site.tuning)
+    limit_s = 3 * run.plan.criteria.method.reading_seconds + seconds
+    command = Command(argv, limit_s, seconds + 10, run.plan.site.tuning, beside=beside)
     return run.need(f"{domain.name}/nic-bandwidth-{label}", StepKind.LOAD, trays, command)
-
-
-def _addresses(run: Context, domain: Domain) -> dict[str, str]:
-    """An IPv4 address of each tray, since the site's name for it need not resolve on another tray.
-
-    One that several trays have, such as a container bridge's or the BMC link's, leads nowhere.
-    """
-    identities = read(run, IDENTITY, domain).values
-    holders = Counter(address for identity in identities.values() for address in identity.addresses)
-    return {
-        tray: address
-        for tray, identity in identities.items()
-        for address in reversed(identity.addresses)
-        if holders[address] == 1 and ":" not in address and not address.startswith("169.254.")
-    }
 
 
 def ring_in(run: Context, record: Record, stride: int = 1) -> Ring:

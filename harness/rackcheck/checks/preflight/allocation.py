@@ -8,7 +8,7 @@ from datetime import timedelta
 from rackcheck.checks.common.programs import IDENTITY
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import Untested
-from rackcheck.model.finding import Finding, Phase, Status
+from rackcheck.model.finding import Finding, Phase, Status, phase_of
 from rackcheck.model.plan import Domain
 from rackcheck.model.site import FABRIC
 from rackcheck.model.step import JOB, Command, Record, StepKind
@@ -28,7 +28,7 @@ _SOAK_MARGIN = 1.25
 _SHORTENED_BY_MINUTES = 10
 """A job that has this much less time left than was asked for has been shortened, and has not just begun late."""
 _JOB_LIMITS = "preflight.job-limits"
-_STEPS_BEFORE_SOAK, _STEPS_AN_HOUR = 200, 8
+_STEPS_BEFORE_SOAK, _STEPS_AN_HOUR = 200, 13
 """For one rack, if its readings are steps too. They leave room for follow-up tests."""
 
 
@@ -177,16 +177,19 @@ def job_limits(run: Context) -> CheckOutput:
         yield from _for_every_domain(run, [Finding(Status.WARN, JOB, message)])
 
 
-def soak_apart(run: Context, soaking: list[Domain]) -> list[Finding] | None:
-    """Gives each domain a job of its own, if sharing one would let one rack stop another. Otherwise it gives None.
+def must_soak_apart(run: Context, soaking: list[Domain]) -> bool:
+    """Whether sharing a job would let one rack stop another.
 
     Where they can, the racks keep their job, since another user's could take a rack between two jobs.
     """
     limits, held = _job_limits(run), {run.plan.domain_of[tray] for tray in run.allocated}
     steps = _STEPS_BEFORE_SOAK * len(held) + sum(_soak_steps(run, domain) for domain in soaking)
     is_tied = limits.rests_on_one_tray or steps > (limits.max_steps or steps)
-    if not is_tied or run.evidence.visit.job or (len(held) == 1 and limits.rests_on_one_tray):
-        return None
+    return is_tied and not run.evidence.visit.job and not (len(held) == 1 and limits.rests_on_one_tray)
+
+
+def soak_apart(run: Context, soaking: list[Domain]) -> list[Finding]:
+    """Gives each domain a job of its own, and gives an error for each that was refused one."""
     if give_back(run, "slurm/release-to-part", _trays(run)) is None:
         return []
     scheduler, visit, refusals = scheduler_of(run.plan.site), run.evidence.visit.number, []
@@ -214,7 +217,8 @@ def _is_overdue(run: Context, domain: Domain) -> bool:
 def _to_load(run: Context) -> list[Domain]:
     """The tests between racks pair a rack with others, and load whole units, so they take every rack."""
     plan = run.plan
-    if run.loading(Phase.SCALE_OUT) and Phase.SCALE_OUT in plan.scope.phases:
+    own = (phase_of(each.name) for each in plan.site.checks if each.on not in ("tray", "rack"))
+    if any(run.loading(phase) and phase in plan.scope.phases for phase in (Phase.SCALE_OUT, Phase.TRAINING, *own)):
         return [*plan.domains, *plan.partners]
     return [domain for domain in plan.domains if not all(run.carries(domain, phase) for phase in plan.scope.phases)]
 

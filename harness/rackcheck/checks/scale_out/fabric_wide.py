@@ -18,18 +18,13 @@ from rackcheck.checks.scale_out.rack_pairs import (
 )
 from rackcheck.model.artifacts import Untested
 from rackcheck.model.finding import Finding, Phase, SkipReason, Status
-from rackcheck.model.plan import Domain, Plan, by_unit
+from rackcheck.model.plan import Domain, by_unit
 from rackcheck.model.site import FABRIC
 from rackcheck.sdk.check import ACCEPTANCE, CheckOutput, Figure, Needs, site_check
 from rackcheck.sdk.context import Context
+from rackcheck.sdk.spans import covered_units
 
 HELD_BACK = "not every rack was fit for it"
-
-
-def covered_units(plan: Plan) -> dict[str, list[Domain]]:
-    """The units whose every rack is in the run, under test or as a partner."""
-    present = {*plan.domains, *plan.partners}
-    return {unit: members for unit, members in by_unit(plan.all_domains).items() if present.issuperset(members)}
 
 
 def _due(run: Context) -> dict[str, list[Domain]]:

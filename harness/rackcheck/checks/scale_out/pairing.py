@@ -12,36 +12,13 @@ from rackcheck.model.criteria import Limit
 from rackcheck.model.plan import Domain, by_unit
 from rackcheck.model.site import FABRIC
 from rackcheck.sdk.context import Context
-
-Pair = tuple[Domain, Domain]
-
-
-def name_of(domains: Sequence[Domain]) -> str:
-    return "+".join(domain.name for domain in domains)
+from rackcheck.sdk.spans import Pair
 
 
 def trays_of(domains: Sequence[Domain]) -> tuple[str, ...]:
     """The trays of a pair in rack order, as many of each as the shorter has, so that every GPU has a twin."""
     fewest = min(len(domain.trays) for domain in domains)
     return tuple(tray for domain in domains for tray in domain.trays[:fewest])
-
-
-def within_units(domains: Sequence[Domain], partners: Sequence[Domain]) -> list[Pair]:
-    """Pairs each domain with another of its unit. One left over takes a partner, or a second turn with another."""
-    pairs: list[Pair] = []
-    alone = []
-    for members in by_unit(domains).values():
-        pairs += zip(members[::2], members[1::2], strict=False)
-        if len(members) % 2:
-            near = [other for other in (*partners, *members[:-1]) if other.unit == members[0].unit]
-            if near:
-                pairs.append((near[0], members[-1]))
-            if not near:
-                alone.append(members[-1])
-    pairs += zip(alone[::2], alone[1::2], strict=False)
-    if len(alone) % 2 and (others := [other for other in (*partners, *domains) if other != alone[-1]]):
-        pairs.append((min(others, key=lambda other: sum(other in pair for pair in pairs)), alone[-1]))
-    return pairs
 
 
 def across_units(domains: Sequence[Domain]) -> list[Pair]:

@@ -16,7 +16,7 @@ from rackcheck.model.artifacts import Measurement, Untested
 from rackcheck.model.criteria import Limit
 from rackcheck.model.finding import DataPath, Finding, Phase, Status, host_of
 from rackcheck.model.plan import Domain
-from rackcheck.sdk import gates
+from rackcheck.sdk import gates, spans
 from rackcheck.sdk.check import ACCEPTANCE, WITH_SLURM, Check, CheckOutput, Figure, HoldsBack, Needs, Traits, site_check
 from rackcheck.sdk.comparing import domains_in
 from rackcheck.sdk.context import Context
@@ -91,7 +91,7 @@ def trial(
     fewest: int | None = None,
 ) -> Trial:
     """Launches a test `count` times, or only `fewest` times if those launches are clear of its limits."""
-    where = where or pairing.name_of(domains)
+    where = where or spans.name_of(domains)
     present = [replace(domain, trays=run.trays_of(domain)) for domain in domains]
     trays = pairing.trays_of(present) if test.split else tuple(tray for domain in present for tray in domain.trays)
     step, limit = f"{where}/{name.partition('.')[2]}{label}", limit_for(run, test, trays)
@@ -128,6 +128,12 @@ def cleared(run: Context, test: Test, domains: Sequence[Domain]) -> dict[Domain,
     return {domain: gates.scale_out(run, domain, program) for domain in domains}
 
 
+def has_a_bad_rail(run: Context, domain: Domain) -> bool:
+    """Whether it has a fault, waived or not, that slows it toward other racks."""
+    of_the_rails = (each for each in run.found(domain) if each.phase in (Phase.LINKS, Phase.SCALE_OUT))
+    return any(each.status in (Status.FAIL, Status.WAIVED) for each in of_the_rails)
+
+
 def _begun(run: Context, name: str) -> list[tuple[str, ...]]:
     """The names of the racks in each pair on which a check has been launched."""
     first = f"/{name.partition('.')[2]}-1"
@@ -135,14 +141,14 @@ def _begun(run: Context, name: str) -> list[tuple[str, ...]]:
     return sorted(scope.members for scope in scopes if len(scope.members) == 2)
 
 
-def with_begun(run: Context, name: str, pairs: list[pairing.Pair], fit: Sequence[Domain]) -> list[pairing.Pair]:
+def with_begun(run: Context, name: str, pairs: list[spans.Pair], fit: Sequence[Domain]) -> list[spans.Pair]:
     """The pairs, keeping those already begun. Otherwise a rack that became fit later could make a failure drop out."""
     by_name = {domain.name: domain for domain in fit}
     begun = [(by_name[one], by_name[other]) for one, other in _begun(run, name) if {one, other} <= by_name.keys()]
     return list(dict.fromkeys((*pairs, *begun)))
 
 
-def pair_trials(run: Context, name: str, pairs: list[pairing.Pair]) -> list[Trial]:
+def pair_trials(run: Context, name: str, pairs: list[spans.Pair]) -> list[Trial]:
     test, count = TESTS[name], repeats_of(run, TESTS[name])
     every = [*_begun(run, name), *((one.name, other.name) for one, other in pairs)]
     return [trial(run, name, test, pair, count, fewest=pairing.fewest(run, name, pair, every, count)) for pair in pairs]
@@ -159,7 +165,7 @@ def _in_pairs(run: Context, name: str) -> CheckOutput:
         for domain in due
         if reasons[domain] and (test.split or not lone)
     )
-    pairs = with_begun(run, name, pairing.within_units(subjects, partners), (*subjects, *partners))
+    pairs = with_begun(run, name, spans.within_units(subjects, partners), (*subjects, *partners))
     if subjects and not pairs:
         yield from _alone(run, name, subjects[0], lone)
         return
@@ -247,7 +253,7 @@ def _settle(
         []
         if waiting
         else pairing.new_partners(unproven, healthy, tried)
-        or [pair for pair in pairing.within_units(unproven, []) if pair not in tried]
+        or [pair for pair in spans.within_units(unproven, []) if pair not in tried]
     )
     for second in [trial(run, name, test, pair, repeats_of(run, test), label="-again") for pair in again]:
         partner, domain = second.domains
@@ -264,7 +270,7 @@ def _settle(
     for one in bad:
         blamed = [domain for domain in one.domains if domain in culprits]
         racks = _racks(blamed, subjects)
-        finding = replace(one.finding, racks=racks, part=one.finding.part or pairing.name_of(blamed))
+        finding = replace(one.finding, racks=racks, part=one.finding.part or spans.name_of(blamed))
         if blamed and run.is_waived(finding):
             # With no other partner to be had, the figure that was waived for one rack is the other's too.
             others = [domain for domain in one.domains if domain in unproven]

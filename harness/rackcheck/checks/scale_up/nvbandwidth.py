@@ -27,6 +27,7 @@ from rackcheck.sdk.limits import at_least, at_most, bandwidth_limit, commonest, 
 from rackcheck.sdk.readings import cause_of, fault_of, finding_of
 from rackcheck.sdk.summaries import Parsed
 from rackcheck.tools import nvbandwidth
+from rackcheck.tools.nccl_debug import Debug
 from rackcheck.tools.nvbandwidth import Bandwidths, Table
 from rackcheck.tools.text import Code
 
@@ -120,7 +121,7 @@ def prove(run: Context, output: Bandwidths, table: Table, trays: tuple[str, ...]
             raise Contradiction(f"its Process lines do not show one rank on each of the {len(due)} GPUs")
         proof.proofs.append(f"Process lines: {len(due)} ranks on {len(trays)} trays")
     if len(trays) > 1:
-        prove_domains(run, trays, {}, proof)
+        prove_domains(run, trays, Debug(), proof)
     cells = len(due) if table.targets or len(table.rows) == 1 else len(due) * (len(due) - 1)
     if len(table.cells) != cells or len(table.rows) not in (1, len(due)) or max(table.targets, default=0) >= len(due):
         raise Contradiction(

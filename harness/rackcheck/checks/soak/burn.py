@@ -21,8 +21,6 @@ STILL_LOADED = "still-loaded"
 _LIMIT_S = 3 * 3600
 _TYPICAL_S = 1200
 _OVERRUN_S = 900
-_BURN_STEPS = 3
-"""A burn lasts this many times `method.soak_step_minutes`, which is how long the collective between two burns does."""
 _START_UP_SAMPLES = 2
 """The samples that may pass before a load has reached its power."""
 _A_TEST_FAILED = 226
@@ -56,15 +54,6 @@ class Burned:
 
 
 _NOT_RUN = Burned((), (), 0, {}, 0)
-
-
-def step_minutes(run: Context, domain: Domain) -> float:
-    """How long each collective runs. A short soak has shorter steps."""
-    return min(run.plan.criteria.method.soak_step_minutes, 60 * run.soak_hours(domain) / 6)
-
-
-def seconds_in_a_cycle(run: Context, domain: Domain) -> int:
-    return round(60 * _BURN_STEPS * step_minutes(run, domain))
 
 
 def cycle_step_id(domain: Domain, cycle: int) -> str:
@@ -127,32 +116,49 @@ def _assess(run: Context, record: Record, limits: dict[str, float] | None = None
     faults = tuple(
         fault for tray, parsed in outputs.items() for fault in _faults(run, tray, parsed, tests, bool(limits))
     )
+    sampled_s = 0 if faults else burn.SAMPLE_SECONDS * min(gpu.samples for gpu in gpus.values())
+    burned = replace(_heat_of(gpus, min(record.seconds, sampled_s)), faults=faults)
+    if limits is None or faults:
+        return burned
+    near_watts = _near_watts(run, gpus, limits)
+    low = tuple(each for where, near in near_watts.items() for each in _underpowered(run, where, gpus[where], near))
+    if low:
+        return replace(burned, loaded_s=0, underpowered=low)
+    return _with_powered_time(burned, gpus, near_watts)
+
+
+def under_training(run: Context, domain: Domain, gpus: dict[str, burn.GpuUnderLoad], loaded_s: float) -> Burned:
+    """Training aims at no power, so a low one is no fault. That time only does not count as under power."""
+    heat = _heat_of(gpus, loaded_s)
+    if len(gpus) < len(run.trays_of(domain)) * run.plan.criteria.hardware.gpus_per_tray:
+        return heat
+    return _with_powered_time(heat, gpus, _near_watts(run, gpus, _power_limits(run, domain)))
+
+
+def _heat_of(gpus: dict[str, burn.GpuUnderLoad], loaded_s: float) -> Burned:
     at_once = map(sum, zip_longest(*(gpu.watts for gpu in gpus.values()), fillvalue=0))
-    burned = Burned(
-        faults,
+    return Burned(
+        (),
         throttled=tuple(
             Finding(Status.FAIL, where, f"it throttled: {' and '.join(sorted(gpu.slowdowns))}", cause="thermal")
             for where, gpu in gpus.items()
             if gpu.slowdowns
         ),
-        loaded_s=0 if faults else min(record.seconds, burn.SAMPLE_SECONDS * min(gpu.samples for gpu in gpus.values())),
+        loaded_s=loaded_s,
         hottest_c={where: gpu.hottest_c for where, gpu in gpus.items()},
         power_kw=round(max(at_once, default=0) / 1000, 1),
         peak_w={where: gpu.peak_w for where, gpu in gpus.items()},
         hottest_memory_c={where: gpu.hottest_memory_c for where, gpu in gpus.items() if gpu.hottest_memory_c},
     )
-    if limits is None or faults:
-        return burned
-    near_percent = run.plan.limit("soak.powered-from").fail or 0
-    near_watts = {
-        # Where nvidia-smi gives no limit, the GPU's own peak stands in.
-        where: (limits.get(where) or gpu.peak_w) * near_percent / 100
-        for where, gpu in gpus.items()
-        if not gpu.slowdowns
-    }
-    low = tuple(each for where, near in near_watts.items() for each in _underpowered(run, where, gpus[where], near))
-    if low:
-        return replace(burned, loaded_s=0, underpowered=low)
+
+
+def _near_watts(run: Context, gpus: dict[str, burn.GpuUnderLoad], limits: dict[str, float]) -> dict[str, float]:
+    """From what power each GPU counts as near its limit. Where nvidia-smi gives no limit, its own peak stands in."""
+    share = (run.plan.limit("soak.powered-from").fail or 0) / 100
+    return {where: (limits.get(where) or gpu.peak_w) * share for where, gpu in gpus.items() if not gpu.slowdowns}
+
+
+def _with_powered_time(burned: Burned, gpus: dict[str, burn.GpuUnderLoad], near_watts: dict[str, float]) -> Burned:
     powered = min((_count_from(near, gpus[where].watts) for where, near in near_watts.items()), default=0)
     return replace(burned, powered_s=min(burned.loaded_s, burn.SAMPLE_SECONDS * powered))
 

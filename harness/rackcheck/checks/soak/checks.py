@@ -1,93 +1,35 @@
-"""The checks of the soak: which racks soak, what their cycles show, and giving each back when it ends."""
+"""The checks of the soak: what each rack's cycles show."""
 
 from dataclasses import replace
 from functools import partial
 
 from rackcheck.checks.common import after_load, leak_sensors
 from rackcheck.checks.common.programs import ALL_REDUCE_PERF, BURN, IB_WRITE_BW
+from rackcheck.checks.compute import probe
 from rackcheck.checks.inventory.gpu_state import gpus_of
-from rackcheck.checks.preflight.allocation import give_back, soak_apart
 from rackcheck.checks.scale_up.collectives import TESTS
-from rackcheck.checks.soak import burn, nics, rates, watch
-from rackcheck.checks.soak.cycles import STALLS, THERMAL, Soak, hours_due, soaked, throttled
-from rackcheck.ledger.failure_history import awaiting_repair
+from rackcheck.checks.soak import burn, host, nics, rates, watch
+from rackcheck.checks.soak.allocation import gate
+from rackcheck.checks.soak.cycles import hours_due, soaked
+from rackcheck.checks.soak.loads import throttled
+from rackcheck.checks.soak.state import STALLS, THERMAL, TRAINING, Soak
+from rackcheck.checks.training import stragglers
 from rackcheck.model import hosts
-from rackcheck.model.artifacts import Asset, SoakTrace, Untested
+from rackcheck.model.artifacts import SoakTrace, Untested
 from rackcheck.model.criteria import Limit
 from rackcheck.model.finding import SOAK_LOAD, Basis, Finding, Phase, Status
 from rackcheck.model.plan import Domain
-from rackcheck.sdk import gates
-from rackcheck.sdk.check import ACCEPTANCE, CheckOutput, CheckStage, Needs, domain_check, site_check
+from rackcheck.sdk.check import ACCEPTANCE, Check, CheckOutput, Needs, Requires, domain_check
 from rackcheck.sdk.context import NOT_RUN, Context
 from rackcheck.sdk.facts import Alert, Watched
 from rackcheck.sdk.limits import at_least, at_most, gauges
-
-_RELEASE, _RELEASE_CHECK = "slurm/release", "soak.release"
-
-
-def gate(run: Context, domain: Domain) -> str | None:
-    site = run.plan.site
-    if any(each.check == _RELEASE_CHECK for each in run.found(domain)):
-        return "it has no job to soak in"
-    return (
-        gates.beyond_scale_up(run, domain, ALL_REDUCE_PERF.program(site))
-        or gates.tray_load(run, domain, BURN.program(site))
-        or (run.gated and run.remember(("soak voided", domain.name), lambda: _voided(run, domain)))
-        or None
-    )
-
-
-def _voided(run: Context, domain: Domain) -> str | None:
-    """Why a soak now would have to be done again."""
-    found = [each for each in run.found(domain) if each.phase is not Phase.SOAK]
-    failed = run.diagnose(found) if any(each.status is Status.FAIL for each in found) else ()
-    items = [item for item in failed if item.status is Status.FAIL and run.repair_voids_soak(item.code)]
-    assets = (item for item in run.artifacts if isinstance(item, Asset))
-    items += [each.item for each in awaiting_repair(run.plan, assets) if each.subject in domain.racks]
-    return f"the repair of {items[0].part} would void it; --keep-going soaks all the same" if items else None
-
-
-@site_check(_RELEASE_CHECK, "slurm", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True, of_every_visit=True)
-def release(run: Context) -> CheckOutput:
-    """Partners, and racks that will not soak, go back to the scheduler, to be repaired and retested meanwhile.
-
-    Where one job would tie the racks' fates together, each of the rest takes its own.
-    """
-    soaking = [domain for domain in run.loading(Phase.SOAK) if not gate(run, domain)]
-    if not soaking:
-        return ()
-    if (refusals := soak_apart(run, soaking)) is not None:
-        return refusals
-    others = (domain for domain in (*run.plan.domains, *run.plan.partners) if domain not in soaking)
-    give_back(run, _RELEASE, [tray for domain in others for tray in domain.trays])
-    return ()
-
-
-@domain_check(
-    "soak.give-back",
-    "slurm",
-    needs=Needs.DOMAIN,
-    profiles=ACCEPTANCE,
-    optional=True,
-    stage=CheckStage.WATCH,
-    of_every_visit=True,
-)
-def give_back_rack(run: Context, domain: Domain) -> CheckOutput:
-    """A rack goes back to the scheduler when its own soak ends, while the others go on."""
-    earlier = run.evidence.attempts(f"{_RELEASE}-{run.evidence.visit.number}")
-    is_back = any(set(domain.trays).intersection(each.step.hosts) for each in earlier)
-    is_loaded = any(each.cause == burn.STILL_LOADED for each in run.found(domain))
-    if run.visits_that_loaded(domain, Phase.SOAK) and not (is_back or is_loaded) and len(run.plan.domains) > 1:
-        give_back(run, f"{domain.name}/release", domain.trays)
-    return ()
-
 
 _soak_check = partial(domain_check, needs=Needs.DOMAIN, profiles=ACCEPTANCE, gate=gate)
 
 
 @_soak_check(SOAK_LOAD, "burn", tools=[ALL_REDUCE_PERF, BURN])
 def load(run: Context, domain: Domain) -> CheckOutput:
-    """The domain runs checked collectives and the burn in turn, without a fault, for the hours due."""
+    """The domain runs checked collectives, training and the burn in turn, without a fault, for the hours due."""
     soak = soaked(run, domain)
     faults = [each for each in soak.found_by(SOAK_LOAD) if each.status is not Status.SKIPPED or run.gate_reason]
     yield from faults
@@ -97,20 +39,21 @@ def load(run: Context, domain: Domain) -> CheckOutput:
     hours, due = soak.seconds / 3600, hours_due(run, domain)
     stalls = tuple(each.hours for each in soak.stalls)
     powered = round(soak.powered_s / 3600, 3) if soak.powered_s else None
+    combined, joint = (round(seconds / 3600, 3) or None for seconds in (soak.combined_s, soak.joint_s))
     if soak.points:
-        yield (SoakTrace(domain.name, tuple(soak.points), round(hours, 3), powered, stalls))
+        yield SoakTrace(domain.name, tuple(soak.points), round(hours, 3), powered, stalls, combined, joint)
     yield from gauges("soak.gpu-temperature", "C", soak.hottest_c.items())
     yield from gauges("soak.memory-temperature", "C", soak.hottest_memory_c.items())
     yield from gauges("soak.gpu-power", "W", soak.peak_w.items())
     for name, test in TESTS.items():
         cycles = ((domain.name, round(busbw, 2)) for busbw in soak.busbw.get(test.collective, ()))
         yield from gauges(f"soak.{name.partition('.')[2]}", "GB/s", cycles, test.path)
-    if hours >= due and soak.hottest_c and (due or not (faults or soak.lacks_steps)):
+    if hours >= due and soak.burns and (due or not (faults or soak.lacks_steps)):
         power_kw = max(point.power_kw or 0 for point in soak.points)
         limit = Limit(unit="h", fail=due, source="method.soak_hours", basis=Basis.DERIVED)
         message = f"{hours:.2f} loaded hours; together its GPUs reached {power_kw:g} kW"
         yield replace(at_least(hours, limit, domain.name, ""), message=message)
-    elif soak.points or not faults:
+    elif soak.seconds or soak.points or not faults:
         yield _not_run(run, domain)
 
 
@@ -126,7 +69,7 @@ def power(run: Context, domain: Domain) -> CheckOutput:
     soak = soaked(run, domain)
     if faults := soak.found_by(burn.POWER):
         yield from faults
-    elif soak.hottest_c and soak.seconds:
+    elif soak.burns and soak.seconds:
         share = round(100 * soak.powered_s / soak.seconds, 1)
         yield Finding(
             Status.PASS,
@@ -155,9 +98,61 @@ def stalls(run: Context, domain: Domain) -> CheckOutput:
     yield replace(finding, message=finding.message + hours if soak.stalls else "no collective stalled")
 
 
+@_soak_check(
+    TRAINING, "straggler", lacks=probe.lacks_pytorch, limits={stragglers.LIMIT: None, stragglers.RACK_LIMIT: None}
+)
+def training(run: Context, domain: Domain) -> CheckOutput:
+    """Training takes over two fifths of each cycle. Its replays agree, no GPU falls behind, and its rate holds."""
+    if lacks := probe.lacks_pytorch(run, domain):
+        yield from lacks[0].reported(run.plan, domain)
+        return
+    soak = soaked(run, domain)
+    if faults := soak.found_by(TRAINING):
+        yield from faults
+    elif soak.trained_s:
+        share = round(100 * soak.combined_s / soak.seconds, 1)
+        message = f"it trained for {soak.trained_s / 3600:.2f} h; GPUs, NVLink and NICs were loaded together for "
+        yield Finding(Status.PASS, domain.name, f"{message}{share:.0f}% of the soak", share, unit="%")
+        if len(soak.tflop_s) > 1:
+            drift = rates.against_its_start(run, domain, "training", soak.tflop_s, stragglers.RACK_LIMIT)
+            yield replace(drift, cause="drift")
+    else:
+        yield _not_run(run, domain)
+
+
+def _host_check(load: host.HostLoad) -> Check:
+    @_soak_check(
+        load.check,
+        load.cause,
+        lacks=partial(host.lacks, load),
+        requires=[Requires.HOST_PROGRAMS],
+        limits={host.LIMIT: None},
+        about=load.about,
+    )
+    def check(run: Context, domain: Domain) -> CheckOutput:
+        if lacks := host.lacks(load, run, domain):
+            yield from lacks[0].reported(run.plan, domain)
+            return
+        soak = soaked(run, domain)
+        faults, own = soak.found_by(load.check), soak.host_rates.get(load.check, host.HostRates())
+        yield from faults
+        if not own.cycles and not faults:
+            yield _not_run(run, domain)
+        elif not own.medians and not faults:
+            yield Untested(load.what, "its trays have none", domain.racks)
+        elif not faults:
+            message = f"{load.what} gave no error beside {own.cycles} burns, at rates that are level between trays"
+            yield Finding(Status.PASS, domain.name, message)
+
+    return check
+
+
+HOST_CHECKS = tuple(map(_host_check, host.LOADS))
+
+
 @_soak_check(nics.CHECK, "nic-slow", tools=[IB_WRITE_BW])
 def nic_load(run: Context, domain: Domain) -> CheckOutput:
-    """Straight after each burn, every NIC clears its floor to the next tray.
+    """Straight after each burn, every NIC clears its floor to the next tray. Beside training, it keeps up.
 
     One that was known to be bad is excused.
     """

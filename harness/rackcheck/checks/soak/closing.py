@@ -9,9 +9,11 @@ from rackcheck.checks.common.collective import Series, judge, launch, operation_
 from rackcheck.checks.common.counters import gained, hours_between
 from rackcheck.checks.inventory.host import HOST, SMART_LOGS, devices_on
 from rackcheck.checks.preflight.allocation import drained_meanwhile
+from rackcheck.checks.scale_out.rack_pairs import has_a_bad_rail
 from rackcheck.checks.scale_up.collectives import TESTS, explain
-from rackcheck.checks.soak.checks import gate
-from rackcheck.checks.soak.cycles import STALLS, soaked
+from rackcheck.checks.soak.allocation import gate
+from rackcheck.checks.soak.cycles import soaked
+from rackcheck.checks.soak.state import STALLS
 from rackcheck.checks.soak.watch import INVENTORY
 from rackcheck.comparison.compare import Fresh, compare
 from rackcheck.comparison.references import Part
@@ -35,6 +37,7 @@ _MEASURED_AGAIN = (
     "scale-up.all-reduce",
     "scale-up.curve",
     "scale-out.rail-split",
+    "training.stragglers",
 )
 _READ_ONCE = (
     # These tell of the time before the run. What a load adds is judged by its growth.
@@ -54,7 +57,8 @@ def figures(run: Context, domain: Domain) -> CheckOutput:
     for check in again.due(run, _MEASURED_AGAIN):
         if not all(run.usable(domain, tool.program(run.plan.site)) for tool in check.tools):
             continue
-        if check.phase is Phase.SCALE_OUT and _has_a_bad_rail(run, domain):
+        # Such a rack is slow alone too, where no waiver was given. `soak.nics` has watched its other NICs.
+        if check.phase is Phase.SCALE_OUT and has_a_bad_rail(run, domain):
             continue
         later = run.again(check, domain, "-closing")
         output = list(check.judge(later, domain))
@@ -67,12 +71,6 @@ def figures(run: Context, domain: Domain) -> CheckOutput:
     yield from found
     if compared and not found:
         yield Finding(Status.PASS, domain.name, f"{compared} figures are as good after the soak as before it")
-
-
-def _has_a_bad_rail(run: Context, domain: Domain) -> bool:
-    """Such a rack is slow alone too, where no waiver was given. `soak.nics` has watched its other NICs."""
-    of_the_rails = (each for each in run.found(domain) if each.phase in (Phase.LINKS, Phase.SCALE_OUT))
-    return any(each.status in (Status.FAIL, Status.WAIVED) for each in of_the_rails)
 
 
 def _stalls(run: Context, domain: Domain) -> Iterator[Finding]:

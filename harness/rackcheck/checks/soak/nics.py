@@ -7,14 +7,17 @@ from rackcheck.checks.common.after_load import is_known_bad
 from rackcheck.checks.common.programs import IB_WRITE_BW
 from rackcheck.checks.links import nic_bandwidth
 from rackcheck.checks.links.nic_bandwidth import Ring
+from rackcheck.model.criteria import Limit
 from rackcheck.model.finding import DataPath, Finding, Status
 from rackcheck.model.plan import Domain
+from rackcheck.model.step import Record
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least
 
 CHECK = "soak.nics"
 _SECONDS = 60
 _SHORTEST_S = 5
+_OF_THE_BETTER_FLOWS = 0.75
 _OF_ONE_FLOW = _BROKEN_FLOW, _SLOW_FLOW = "broken flow", "slow flow"
 
 
@@ -27,14 +30,26 @@ def step_id(domain: Domain, cycle: int) -> str:
     return f"{domain.name}/nic-bandwidth-soak-{cycle}"
 
 
-def load(run: Context, domain: Domain, cycle: int) -> list[Finding]:
-    """The faults of one round, less those of NICs that were known to be bad before the soak."""
+def after_the_burn(run: Context, domain: Domain, cycle: int) -> Record | None:
     seconds = round(max(min(_SECONDS, 100 * run.soak_hours(domain)), _SHORTEST_S))
-    trays = run.trays_of(domain)
-    record = nic_bandwidth.ring_step(run, domain, f"soak-{cycle}", trays=trays, seconds=seconds)
+    return nic_bandwidth.ring_step(run, domain, f"soak-{cycle}", trays=run.trays_of(domain), seconds=seconds)
+
+
+def beside_training(run: Context, domain: Domain, label: str, seconds: int) -> Record | None:
+    trays, seconds = run.trays_of(domain), max(seconds, _SHORTEST_S)
+    return nic_bandwidth.ring_step(run, domain, label, trays=trays, seconds=seconds, beside="nics")
+
+
+def faults_of(run: Context, domain: Domain, record: Record | None, shares_the_gpus: bool = False) -> list[Finding]:
+    """The faults of one round, less those of NICs that were known to be bad before the soak."""
     if record is None:
         return [run.skipped(domain.name)]
-    faults = _faults(run, trays, nic_bandwidth.ring_in(run, record))
+    trays, ring, limit = run.trays_of(domain), nic_bandwidth.ring_in(run, record), nic_bandwidth.nic_limit(run)
+    if shares_the_gpus and ring.sent:
+        # Nobody has published what training costs a flow from the same GPU, so the better flows set the level.
+        level = _OF_THE_BETTER_FLOWS * sorted(ring.sent.values())[3 * len(ring.sent) // 4]
+        limit = limit.model_copy(update={"fail": min(limit.fail or 0, round(level, 1)), "warn": None})
+    faults = _faults(run, trays, ring, limit, "beside training" if shares_the_gpus else "after the burn")
     if not faults:
         return []
     neighbours = _neighbours(run, trays)
@@ -80,20 +95,18 @@ def _neighbours(run: Context, trays: tuple[str, ...]) -> dict[str, tuple[str, st
     }
 
 
-def _faults(run: Context, trays: tuple[str, ...], ring: Ring) -> tuple[Finding, ...]:
+def _faults(run: Context, trays: tuple[str, ...], ring: Ring, limit: Limit, when: str) -> tuple[Finding, ...]:
     """A bad NIC spoils its flow out and its flow in. Each of its neighbours has one good flow."""
     if ring.gaps:
         return tuple(ring.gaps)
-    faults, limit = [], nic_bandwidth.nic_limit(run)
+    faults = []
     for nic in (f"{tray}/nic{number}" for tray in trays for number in range(len(run.plan.nics.nics))):
         if not (flows := [each[nic] for each in (ring.sent, ring.received) if nic in each]):
             faults.append(ring.error_of(nic))
         elif max(flows) < (limit.fail or 0):
-            finding = at_least(max(flows), limit, nic, "its better flow, after the burn,", DataPath.SCALE_OUT)
+            finding = at_least(max(flows), limit, nic, f"its better flow, {when},", DataPath.SCALE_OUT)
             faults.append(replace(finding, weight=0))
         elif nic in ring.sent and ring.sent[nic] < (limit.fail or 0):
-            finding = at_least(
-                ring.sent[nic], limit, nic, "its flow to the next tray, after the burn,", DataPath.SCALE_OUT
-            )
+            finding = at_least(ring.sent[nic], limit, nic, f"its flow to the next tray, {when},", DataPath.SCALE_OUT)
             faults.append(replace(finding, weight=0, metric=_SLOW_FLOW))
     return (*faults, *(replace(ring.error_of(nic), metric=_BROKEN_FLOW) for nic in ring.complaints))

@@ -168,9 +168,9 @@ def _link_state(run: Context, domain: Domain, before: str, after: str) -> Iterat
     return again.on_later_readings(run, domain, again.due(run, [_LINK_STATE]), after)
 
 
-def under_power(run: Context, domain: Domain, watch: Watch, cycle: int, delay_s: float) -> tuple[Watch, list[Finding]]:
-    """Reads the BMCs beside a burn that is asked for in the same pass, to record the power of whole trays."""
-    items, power_kw = list(bmcs.watch(run, domain, f"-burn-soak-{cycle}", delay_s)), dict(watch.power_kw)
+def under_power(run: Context, domain: Domain, watch: Watch, label: str, delay_s: float) -> tuple[Watch, list[Finding]]:
+    """Reads the BMCs beside a load that is asked for in the same pass, to record the power of whole trays."""
+    items, power_kw = list(bmcs.watch(run, domain, label, delay_s)), dict(watch.power_kw)
     for item in items:
         if isinstance(item, Measurement):
             earlier = power_kw[item.name].samples if item.name in power_kw else ()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from rackcheck.model.artifacts import Measurement
-from rackcheck.model.finding import DataPath, Finding, Place, Status
+from rackcheck.model.finding import DataPath, Finding, Phase, Place, Status, phase_of
 from rackcheck.model.results import Results
 from rackcheck.report.html import plots
 from rackcheck.report.html.markup import number
@@ -52,14 +52,14 @@ def section(results: Results, path: DataPath, peers: Sequence[Measurement] = ())
     """The report's section for one path. `peers` are figures of racks that the page must not name."""
     by_check = defaultdict(list)
     for finding in results.findings:
-        if finding.path is path:
+        if finding.path is path and finding.phase is not Phase.TRAINING:
             by_check[finding.check].append(finding)
     judged = {(f.check, f.where): f for own in by_check.values() for f in own if f.value is not None}
     in_gbit_s = {check for (check, _), finding in judged.items() if finding.unit == "Gb/s"}
     figures = [
         _as_in_its_table(figure, judged.get((figure.name, figure.where)), figure.name in in_gbit_s)
         for figure in results.figures
-        if figure.path is path and figure.samples
+        if figure.path is path and figure.samples and phase_of(figure.name) is not Phase.TRAINING
     ]
     peers = [_as_in_its_table(figure, None, figure.name in in_gbit_s) for figure in peers]
     names, marked = {figure.name for figure in figures}, objections(results)

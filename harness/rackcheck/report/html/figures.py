@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from rackcheck.model.artifacts import GpuFigure, Measurement
-from rackcheck.model.finding import Finding, Phase, Status
+from rackcheck.model.finding import Finding, Phase, Status, phase_of
 from rackcheck.model.results import Results
 from rackcheck.report.html.bandwidth import objections
 from rackcheck.report.html.markup import number
@@ -22,7 +22,7 @@ class RackPictures:
     where: str
     plots: list[Plot]
     findings: list[Finding]
-    """Those of the compute phase that are neither a pass nor skipped."""
+    """Those of its phase that are neither a pass nor skipped."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,13 @@ class Section:
     not_drawn: int
 
 
-def section(results: Results) -> Section:
+def section(results: Results, phase: Phase) -> Section:
     figures, against, marked = defaultdict(list), defaultdict(list), objections(results)
     for figure in sorted(results.gpu_figures, key=lambda each: each.edge_percent is None):
-        figures[figure.where].append(figure)
+        if phase_of(figure.name) is phase:
+            figures[figure.where].append(figure)
     for finding in results.findings:
-        if finding.phase is Phase.COMPUTE and finding.status not in (Status.PASS, Status.SKIPPED):
+        if finding.phase is phase and finding.status not in (Status.PASS, Status.SKIPPED):
             for domain in {results.racks[rack].domain for rack in finding.racks or () if rack in results.racks}:
                 against[domain].append(finding)
     drawn = [where for where in figures if len(figures) <= _RACKS_DRAWN or against[where]][:_RACKS_DRAWN]
@@ -97,7 +98,9 @@ class Table:
 
 def tables(results: Results) -> list[Table]:
     figures: dict[str, dict[tuple[str, ...], list[Measurement]]] = defaultdict(lambda: defaultdict(list))
-    for figure in (each for each in results.figures if each.path is None and each.samples):
+    for figure in (
+        each for each in results.figures if each.path is None and each.samples and each.name != "training.stragglers"
+    ):
         figures[figure.name][figure.racks].append(figure)
     findings: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for finding in (each for each in results.findings if each.check in figures):

@@ -6,6 +6,7 @@ from rackcheck.model.earlier import Night, OpenItem
 from rackcheck.model.errors import InputError, suggest
 from rackcheck.model.finding import Basis, host_of
 from rackcheck.model.results import FabricResult, Results
+from rackcheck.model.site import FABRIC
 
 
 def refuse_unknown(results: Results, name: str) -> None:
@@ -88,6 +89,7 @@ def only(results: Results, name: str) -> Results:
         counts=tuple(each for each in results.counts if each.where in places),
         cables=tuple(each for each in results.cables if host_of(each.where.partition(" ")[0]) in places),
         soak=tuple(each for each in results.soak if each.where in places),
+        training=tuple(each for each in results.training if name in each.racks and each.where != FABRIC),
         gauges=tuple(each for each in results.gauges if not places.isdisjoint(each.rows)),
         transceivers=tuple(each for each in results.transceivers if host_of(each.where) in places),
         baselines=tuple(each for each in results.baselines if each.where in places),

@@ -23,9 +23,10 @@ def plan_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """The keys of plan.json."""
     if stored.get("format", 1) != 1:
         return stored
-    # Edition 1 had no compute phase. A re-scored copy has other criteria, so the edition shows only in the checks.
+    # No edition had a training phase, and edition 1 had no compute phase.
+    # A re-scored copy has other criteria, so the edition shows only in the checks.
     is_edition_1 = "preflight.bmc-leak" not in stored["checks"]
-    phases = set(Phase) - {Phase.COMPUTE} if is_edition_1 else set(Phase)
+    phases = set(Phase) - ({Phase.COMPUTE, Phase.TRAINING} if is_edition_1 else {Phase.TRAINING})
     assumed = stored.get("assumed")
     if assumed is None:
         assumed = [each for each in stored.get("repairs", ()) if each not in stored.get("stated", ())]

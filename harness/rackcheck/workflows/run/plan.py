@@ -11,6 +11,7 @@ from rackcheck.engine.judge import foresee_retest
 from rackcheck.engine.planner import Options as Options
 from rackcheck.engine.planner import dry_run_of, make_plan, timed_steps
 from rackcheck.engine.planner import foresee as foresee
+from rackcheck.engine.runner import draws_full_power
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import LEFT_OUT, Untested
 from rackcheck.model.errors import InputError, suggest
@@ -36,7 +37,7 @@ class Timetable:
 
 
 def counts_as_soak(step: Step) -> bool:
-    """The soak's hours are those of its collectives and burns."""
+    """The soak's hours are those of its collectives, training and burns."""
     return step.purpose == SOAK_LOAD and (step.kind is StepKind.MPI or burn.is_burn(step.command.argv))
 
 
@@ -47,9 +48,9 @@ def timetable(plan: Plan, is_retest: bool = False) -> Timetable:
     cycle_s = counted_s = burn_s = 0.0
     for step, start in timed_steps(plan, dry_run):
         if soaks and phase_of(step.purpose) is Phase.SOAK:
-            cycle_s += step.command.typical_s * step.kind.is_load
+            cycle_s += step.command.typical_s * (step.kind.is_load and not step.command.beside)
             counted_s += step.command.typical_s * counts_as_soak(step)
-            burn_s += step.command.typical_s * burn.is_burn(step.command.argv)
+            burn_s += step.command.typical_s * draws_full_power(step)
             continue
         for name in {plan.domain_of[host].name for host in step.hosts if host in plan.domain_of} & seconds.keys():
             longer = max(start + step.command.typical_s - reached[name], 0)

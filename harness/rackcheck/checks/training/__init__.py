@@ -1,0 +1,1 @@
+"""The training load: each rack alone, then pairs, then the site."""
