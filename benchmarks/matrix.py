@@ -32,7 +32,7 @@ SOAK_HOURS = 0.2
 TIMES = {"before": "", "early": "@0.01", "last cycle": "@0.19"}
 DELIVERIES = ("together", "one at a time")
 CERTIFIED = "certified"
-_SLOWDOWNS = ("gpu-slow-math", "hbm-slow", "rack-slow", "latency-high", "mid-size-dip", "straggler", "drive-slow")
+_SLOWDOWNS = ("gpu-slow-math", "hbm-slow", "rack-slow", "latency-high", "mid-size-dip", "straggler")
 _DIFFERENCES = ("version-skew", "bmc-firmware-skew", "rail-crossed")
 
 
@@ -136,8 +136,10 @@ def excuse(cell):
         return "it is no fault of the rack"
     if is_everywhere and not is_late and cell.kind in _SLOWDOWNS:
         return "every rack is as slow, and within the floors"
-    if is_everywhere and cell.kind in _DIFFERENCES:
-        return "every tray has the same version or cabling"
+    if is_everywhere and cell.kind == "drive-slow":
+        return "every rack is as slow, and within the floors"
+    if (is_everywhere and cell.kind in _DIFFERENCES) or (cell.kind, cell.extent) == ("rail-crossed", "a rack"):
+        return "every tray has the same version, or every tray of a rack the same cabling"
     if cell.kind == "spine-flap" and cell.delivery != "together":
         return "racks that are delivered one at a time never soak together"
     if is_late and KINDS[cell.kind] == "unit" and (cell.kind, cell.time) != ("spine-flap", "early"):

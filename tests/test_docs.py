@@ -30,7 +30,8 @@ def test_links_lead_somewhere_and_commands_have_their_options(path):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         linked = path.parent / (target or path.name)
         assert linked.exists(), target
-        assert not anchor or re.search(rf"^#+ {anchor.replace('-', '.')}$", linked.read_text(), re.M | re.I), anchor
+        headings = re.findall(r"^#+ (.*)$", linked.read_text(), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
     for line in re.findall(r"(?:`|^ *)rackcheck ([a-z]+ (?:--|[A-Z]{3}|runs/)[^`\n]*)", text, re.M):
         name, *words = shlex.split(line, comments=True)
         options = {option for parameter in commands[name].params for option in parameter.opts}

@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
 
+from rackcheck.model import hosts
 from rackcheck.model.criteria import RepairKind
 from rackcheck.model.errors import InputError
 from rackcheck.model.finding import Basis, Finding, Status, Verdict
@@ -257,7 +258,7 @@ def resume(
 
 
 def retest(
-    run: Run | AnyPath,
+    run: Run | AnyPath | None,
     site: SiteFile | AnyPath,
     *,
     repairs: Mapping[str, str] | None = None,
@@ -268,14 +269,20 @@ def retest(
     progress: OnProgress = None,
     stop: Event | None = None,
     return_drained: bool = False,
+    nodes: Names = None,
 ) -> Run:
-    """After a repair, measures what failed or could have been disturbed. `repairs` gives a part's kind of repair."""
+    """After a repair, measures what failed or could have been disturbed. `repairs` gives a part's kind of repair.
+
+    With None for `run`, it finds the racks' acceptance. `nodes` are trays of racks that are in service.
+    """
+    parent = None if run is None else _folder(run)
+    trays = [tray for text in _names(nodes) for tray in hosts.expand(text)]
     loaded, stated = _site(site), [f"{part}={kind}" for part, kind in (repairs or {}).items()]
     folder = None if out is None else _path(out)
 
     def workflow(controls: Controls) -> Concluded:
         chosen = _names(racks), _names(partners)
-        return retesting.retest(_folder(run), loaded, stated, *chosen, folder, controls, return_drained)
+        return retesting.retest(parent, loaded, stated, *chosen, folder, controls, return_drained, trays)
 
     return _visit(workflow, access, progress, stop)
 

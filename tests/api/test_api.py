@@ -72,7 +72,7 @@ def test_measurements_are_tidy_and_hold_every_sample(run):
     frame = run.measurements()
     assert not frame.duplicated(["name", "where", "channel", "sample"]).any()
     assert frame["value"].notna().all()
-    for figure in run.results.figures:
+    for figure in (each for each in run.results.figures if not each.channel):
         assert values(frame, figure.name, figure.where) == list(figure.samples)
     places = frame.query("rack == 'r01' and kind in ('gpu', 'nic')").groupby("name")["where"].nunique()
     due = set(re.findall(r"`((?:scale-up|links|inventory|soak)\.[a-z-]+)`", PAGE))

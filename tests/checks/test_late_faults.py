@@ -70,3 +70,16 @@ def test_a_fault_of_every_part_that_begins_in_the_last_burn_is_found(kind):
 def test_memory_that_every_tray_lacks_is_found():
     faults = [f"host-memory-missing:{tray}" for tray in matrix.places("tray", "r01")]
     assert punch_list(small_run(1, *faults, phases=["inventory"])) == [("r01", "host-resources")]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        matrix.Cell("rail-crossed", "half a rack", "before", "together"),
+        matrix.Cell("version-skew", "a rack", "before", "together"),
+        matrix.Cell("version-skew", "a rack", "last cycle", "together"),
+    ],
+    ids=str,
+)
+def test_a_difference_that_half_a_rack_or_a_whole_one_shares_ends_in_no_certificate(cell):
+    assert matrix.outcome(cell) != matrix.CERTIFIED

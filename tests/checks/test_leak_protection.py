@@ -53,7 +53,9 @@ def test_a_site_file_that_names_an_edition_opens_and_turns_nothing_off(tmp_path)
     assert results_of(tmp_path / "run")["racks"]["r01"]["loaded_hours"] < 1.5
 
 
-@pytest.mark.parametrize("setting", [{"profile": each} for each in Profile] + [{"keep_going": True}], ids=str)
+@pytest.mark.parametrize(
+    "setting", [{"profile": each} for each in Profile if each != "service"] + [{"keep_going": True}], ids=str
+)
 def test_switch_health_in_an_unknown_shape_keeps_the_rack_from_any_load(setting):
     results = small_run(1, UNKNOWN, "leak:r01-sw4", skip={"nvlink.switch-*": "Not needed"}, **setting)
     assert (results.verdict, punch_list(results)) == ("incomplete", [("r01", "leaks-unwatched")])

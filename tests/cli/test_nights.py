@@ -61,7 +61,7 @@ def test_a_driver_that_slows_every_rack_is_caught_until_the_baseline_is_moved(si
         "--reason",
         "agreed with the vendor",
     )
-    assert changes(night(site, 5, *slow, simulator=driver)) == {"fixed": ["r01", "r02"]}
+    assert changes(night(site, 5, *slow, simulator=driver)) == {"accepted": ["r01", "r02"]}
 
     history = json.loads(rackcheck("history", "--site", site / "site.toml", "--json").stdout)
     assert (len(history["trends"]["r01"]["scale-up.all-reduce"]), history["baseline_moves"][0]["reason"]) == (
@@ -82,8 +82,8 @@ def test_idle_trays_of_a_busy_rack_are_tested_and_the_rack_becomes_overdue(site)
     assert [item["part"] for item in results["diagnoses"] if item["code"] == "known-issue"] == ["r01-t04"]
     assert any("last tested whole 1.0 days ago" in gap["reason"] for gap in results["not_tested"])
     # A busy tray has proved nothing, so its item stays open.
-    assert changes(night(site, 3, "busy:r02")) == {"still_open": ["r02-t03"]}
-    assert open_items(night(site, 12, "busy:r02", code=3)) == [("r02", "overdue")]
+    assert changes(night(site, 3, "busy:r02", code=1)) == {"still_open": ["r02-t03"]}
+    assert set(open_items(night(site, 12, "busy:r02", code=1))) == {("r02", "overdue"), ("r02-t03", "tray-slow")}
     results = night(site, 13, "busy:r02", nightly={"when_overdue": "queue"})
     assert any("--nice" in step["launched"] for step in results["steps"])
     assert changes(results) == {"fixed": ["r02-t03", "r02"]}
@@ -149,7 +149,7 @@ def stages(folder):
 def test_a_night_withholds_the_certificate_until_another_finds_its_fault_fixed(site):
     night(site, 2, "nvls-off:r01", code=1)
     night(site, 3, "busy:r01", "leak:r01-sw2", code=1)
-    night(site, 4, "busy:r01")
+    night(site, 4, "busy:r01", code=1)
     assert stages(site) == ["rejected", "signed"]
     night(site, 5, simulator={"replaced": ["r02-t02"]})
     rackcheck(

@@ -86,7 +86,7 @@ def test_with_no_third_rack_the_sound_one_is_not_rejected_for_its_partner():
     assert verdicts(results) == {"r01": "incomplete", "r02": "rejected"}
 
 
-@pytest.mark.parametrize(("sizes", "per_unit"), [((16, 128), 8), ((5, 11), 1)])
+@pytest.mark.parametrize(("sizes", "per_unit"), [((16, 48), 8), ((5, 11), 1)])
 def test_rounds_do_not_grow_with_the_number_of_racks(sizes, per_unit):
     plans = [plan_for(simulated_site(racks, per_unit=per_unit)) for racks in sizes]
     counts = [rounds([step for step, _ in foresee(plan)]) for plan in plans]

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.cli import results_of
 from tests.support.cluster import cluster
+from tests.support.sites import Signers
 from tests.support.sshd import wait_until
 
 TRAY, LINK = "r01-t02", "nvlink-down:r01-t02/gpu2/link11"
@@ -80,3 +81,24 @@ def test_the_drain_of_someone_else_is_neither_replaced_nor_resumed(rack, tmp_pat
     done = rack.rackcheck("retest", tmp_path / "first", "--site", rack.site(tmp_path), "--return", code=3)
     assert "drained by someone else (fan)" in done.stderr
     assert (out_of_service(rack), holds(rack)) == ({TRAY: "fan"}, 0)
+
+
+def test_in_service_a_tray_is_returned_beside_anothers_job_and_a_bad_replacement_stays_out(rack, tmp_path):
+    rack.rackcheck("run", "--site", rack.site(tmp_path), "--out", tmp_path / "runs/accepted")
+    Signers(tmp_path).sign(tmp_path / "runs/accepted")
+    serving = {"racks": [each | {"in_service": True} for each in rack.racks], "service": {"soak_hours": 0.0005}}
+    job = rack.slurm.run("sbatch", "--parsable", "--nodelist=r01-t01", "--output=/dev/null", "--wrap=sleep 900").strip()
+    wait_until(lambda: rack.slurm.run("squeue", "--noheader", f"--jobs={job}", "--format=%T").strip() == "RUNNING", 60)
+    started = rack.slurm.run("squeue", "--noheader", f"--jobs={job}", "--format=%T %S")
+    site = rack.site(tmp_path, LINK, **serving)
+    rack.rackcheck("run", "--site", site, "--profile", "nightly", "--phase", "nvlink", "--drain", code=1)
+    assert list(out_of_service(rack)) == [TRAY]
+
+    site = rack.site(tmp_path, f"gpu-capped:{TRAY}/gpu1", **serving)
+    again = rack.rackcheck("retest", "--site", site, "--return", "--repair", f"{TRAY}=tray", code=1)
+    assert (f"Drained {TRAY} again" in again.stdout, list(out_of_service(rack))) == (True, [TRAY])
+
+    done = rack.rackcheck("retest", "--site", rack.site(tmp_path, **serving), "--return", "--repair", f"{TRAY}=tray")
+    assert (f"Returned {TRAY} to service" in done.stdout, out_of_service(rack), holds(rack)) == (True, {}, 0)
+    assert {call.host for call in rack.tools.calls if call.host.startswith("r01-t")} == {TRAY}
+    assert rack.slurm.run("squeue", "--noheader", f"--jobs={job}", "--format=%T %S") == started

@@ -46,11 +46,11 @@ def test_outside_text_stays_text_in_a_certificate(show, status):
     assert HOSTILE in tab.inner_text("h1")
 
 
-def test_the_index_lists_the_newest_run_first(show):
+def test_the_index_lists_the_newest_run_first(show, status):
     racks = {"r01": Verdict.PASSED, "r02": Verdict.PASSED, "r03": Verdict.REJECTED}
     old = RunEntry("old", "old #1", "nightly", WHEN, WHEN, Verdict.REJECTED, racks, 1, False)
     new = replace(old, run="new", folder="new", started=WHEN + timedelta(1))
-    tab = show(pages.render_index(HOSTILE, False, [old, new]))
+    tab = show(pages.render_index(replace(status, site=HOSTILE, simulated=False), [old, new]))
     assert [a.get_attribute("href") for a in tab.locator(".runs a").all()] == [
         "new/report.html",
         "old%20%231/report.html",

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from rackcheck.cli import options as o
+from rackcheck.model import hosts
 from rackcheck.model.errors import InputError
 
 
@@ -123,8 +124,9 @@ def resume(
 
 
 def retest(
-    run: o.RunArgument,
     site: o.SiteOption,
+    run: Annotated[Path | None, Argument(metavar="[RUN]", help="By default, the run that the racks stand on.")] = None,
+    nodes: Annotated[str | None, Option(help="In service: the trays to test. By default, all that are due.")] = None,
     repair: o.Repairs = None,
     rack: o.Racks = None,
     partner: o.Partners = None,
@@ -141,17 +143,22 @@ def retest(
     ] = False,
     detach: o.Detach = False,
 ) -> None:
-    """After a repair, run again what failed, was gated or could have been disturbed, and carry the rest."""
+    """After a repair, run again what failed, was gated or could have been disturbed, and carry the rest.
+
+    In a rack that is in service, test only the repaired trays.
+    """
     from rackcheck.cli import terminal
     from rackcheck.workflows.run import retest as workflow
     from rackcheck.workflows.site.ledger import open_site
 
-    loaded = open_site(site)
+    loaded, trays = open_site(site), hosts.expand(nodes) if nodes else ()
     if dry_run:
-        terminal.say_forecast(workflow.forecast(run, loaded, repair or [], rack or [], partner or []))
+        terminal.say_forecast(workflow.forecast(run, loaded, repair or [], rack or [], partner or [], trays))
         return
     with terminal.controls(jobid, trust_new_hosts, ask_switch_password, drain, detached=detach) as controls:
-        done = workflow.retest(run, loaded, repair or [], rack or [], partner or [], out, controls, return_drained)
+        done = workflow.retest(
+            run, loaded, repair or [], rack or [], partner or [], out, controls, return_drained, trays
+        )
         raise typer.Exit(terminal.finish(done, controls))
 
 

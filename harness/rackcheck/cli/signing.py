@@ -8,17 +8,19 @@ import typer
 from typer import Argument, Option
 
 from rackcheck.cli import options as o
+from rackcheck.model.errors import InputError
 from rackcheck.model.wording import counted, simulated_mark
 
 
 def waive(
     run: o.RunArgument,
     part: Annotated[str, Option(help="A part on the punch list, or the place of a finding.")],
-    reason: Annotated[str, Option(help="Why it can be accepted as it is.")],
-    approver: Annotated[str, Option(help="Who approved it.")],
+    reason: Annotated[str, Option(help="Why it can be accepted as it is, or why the waiver is withdrawn.")],
+    approver: Annotated[str | None, Option(help="Who approved it.")] = None,
     expires: Annotated[
-        datetime, Option(formats=["%Y-%m-%d"], metavar="DATE", help="The last day on which it can be signed.")
-    ],
+        datetime | None, Option(formats=["%Y-%m-%d"], metavar="DATE", help="The last day on which it holds.")
+    ] = None,
+    withdraw: Annotated[bool, Option("--withdraw", help="End the part's waiver now, in signed runs too.")] = False,
     check: Annotated[str | None, Option(help="Only this check's finding there.")] = None,
     output_read: Annotated[
         bool, Option("--output-read", help="Cover errors too: the approver has read their raw output.")
@@ -29,10 +31,16 @@ def waive(
     from rackcheck.cli import terminal
     from rackcheck.store.run_folder import RunFolder
     from rackcheck.workflows.sign import amend as waiving
-    from rackcheck.workflows.site.ledger import load_plugins
+    from rackcheck.workflows.site.ledger import load_plugins, withdraw_waiver
 
     load_plugins(plugin or ())
     folder = RunFolder.open(run)
+    if withdraw:
+        withdraw_waiver(folder, part, reason)
+        terminal.say(f"The waiver of {part} is withdrawn. What it covered is open again: see rackcheck status.")
+        return
+    if approver is None or expires is None:
+        raise InputError("a waiver needs --approver and --expires")
     with folder.locked(), terminal.paperwork() as observer:
         waiver = waiving.waive(folder, part, check, reason, approver, expires.date(), output_read)
         results, work_left = waiving.conclude(folder, observer)

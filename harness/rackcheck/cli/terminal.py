@@ -148,6 +148,11 @@ def say_retest(plan: Plan, before: Results) -> None:
 
 def say_forecast(forecast: "Forecast") -> None:
     plan = forecast.plan
+    if plan.scope.serviced:
+        longest = f"{max(forecast.rack_hours.values()):.1f} h{simulated_mark(plan.simulated)}"
+        say(f"{hosts.fold(plan.scope.serviced)}: every test of a tray, and {plan.soak_hours:g} h of load")
+        say(f"It takes {hosts.fold(plan.scope.trays)} for about {longest}. Nothing was run.")
+        return
     for domain in plan.domains:
         say(f"{domain.name}: {forecast.rack_hours[domain.name]:.1f} rack-hours")
         phases = [phase for name, phase in plan.scope.owed.phases if name == domain.name]

@@ -1,13 +1,14 @@
 """Brings earlier runs to bear on a run's results: the failures that still stand, and what a night has changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from rackcheck.engine.catalogue import catalogue_for
 from rackcheck.ledger.events import RunEvents
 from rackcheck.ledger.ledger import Ledger
 from rackcheck.ledger.state import has_looked_at, is_excused
-from rackcheck.model.artifacts import Measurement
+from rackcheck.model.artifacts import Measurement, Untested
 from rackcheck.model.criteria import RepairKind
 from rackcheck.model.earlier import Failure, Night, OpenItem, TrendBaseline
 from rackcheck.model.finding import Diagnosis, Finding, Place, Status, host_of, phase_of
@@ -64,6 +65,37 @@ def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[F
                 continue
             else:
                 status, fix = Status.SKIPPED, _test_needed(failure)
+            yield replace(
+                finding,
+                status=status,
+                message=f"{finding.message}, in run {failure.runs[-1]}; {fix}",
+                racks=() if failure.subject == FABRIC else (failure.subject,),
+                weight=0,
+                carried=False,
+                earlier=failure.runs[-1],
+            )
+
+
+def open_tonight(
+    plan: Plan, failures: Sequence[Failure], findings: Sequence[Finding], drained: Collection[str]
+) -> Iterator[Finding]:
+    """The findings of each earlier failure that a nightly run has neither found again nor cleared.
+
+    One only warns while its tray is drained, or once it has been repaired.
+    """
+    own = {(f.check, f.where, f.cause) for f in findings if f.cause}
+    for failure in failures:
+        if not failure.stands or failure.runs[-1] == plan.scope.id:
+            continue
+        for finding in (each for each in failure.findings if (each.check, each.where, each.cause) not in own):
+            status = Status.ERROR if failure.is_error else Status.FAIL
+            fix = repair_needed(failure) if failure.awaits_repair else "no test has cleared it since"
+            if is_excused([finding], plan.waivers):
+                continue
+            if failure.is_repaired:
+                status, fix = Status.WARN, "it has been repaired, and that test has not run since"
+            elif host_of(failure.item.part) in drained:
+                status, fix = Status.WARN, "its tray is drained"
             yield replace(
                 finding,
                 status=status,
@@ -145,13 +177,24 @@ def since_last_night(plan: Plan, results: Results, ledger: Ledger, failures: Seq
         )
         for item in results.diagnoses
         if not item.status.good or (item.code in _WARNINGS_THAT_ALERT and item.status is not Status.WAIVED)
+        if not all(results.findings[index].earlier for index in item.findings)
     }
+    for failure in (each for each in failures if each.stands and not is_excused(each.findings, plan.waivers)):
+        # A run of another profile may have found it.
+        item = OpenItem(failure.item.part, failure.item.cause, failure.seen, failure.item.racks, (failure.check,))
+        if plan.scope.id not in failure.runs:
+            before.setdefault((item.part, item.cause), item)
     waived = {(item.part, item.cause) for item in results.diagnoses if item.status is Status.WAIVED}
     standing = {(each.item.part, each.item.cause) for each in failures if each.stands} - waived
+    cleared = {(each.item.part, each.item.cause) for each in failures if not each.stands and not each.is_error}
+    moved = {
+        (each.item.part, each.item.cause) for each in failures if each.at_new_level and each.passed_in == plan.scope.id
+    }
     fixed = [
         item
         for key, item in before.items()
-        if key not in now and key not in standing and _looked_at(item, results, ledger)
+        if key not in now and key not in standing
+        if (key in cleared and item.failed_in) or _looked_at(item, results, ledger)
     ]
     return Changes(
         new=tuple(item for key, item in now.items() if key not in before),
@@ -160,8 +203,10 @@ def since_last_night(plan: Plan, results: Results, ledger: Ledger, failures: Seq
             for key, item in before.items()
             if item not in fixed and key not in waived
         ),
-        fixed=tuple(item for item in fixed if (item.part, item.cause) not in waived),
+        fixed=tuple(item for item in fixed if (item.part, item.cause) not in {*waived, *moved}),
         nights=(*plan.earlier.nights, _tonight(plan, results)),
+        accepted=tuple(item for item in fixed if (item.part, item.cause) in moved),
+        expiring=tuple(waiver for waiver in plan.waivers if waiver.ends_soon(plan.scope.started.date())),
     )
 
 
@@ -170,12 +215,16 @@ def _looked_at(item: OpenItem, results: Results, ledger: Ledger) -> bool:
     if item.checks == ("preflight.coverage",):
         return any(each.where == item.part and each.name.startswith("scale-up.") for each in results.figures)
     [run] = ledger.runs
+    # A tray that did not answer made every check give an error. That it answers is all that is left to show.
+    reading = [check for check in item.checks if check not in ledger.policy.load_checks]
+    in_this_run = {check for seen in run.observed for check in seen.checks}
+    checks = [check for check in reading if check in in_this_run] if item.failed_in is None else []
     return all(
         any(
             subject in seen.subjects and check in seen.checks and has_looked_at(seen, check, [item.part], ledger.policy)
             for seen in run.observed
         )
-        for check in item.checks
+        for check in checks or item.checks
         for subject in item.racks or (FABRIC,)
     )
 
@@ -192,6 +241,30 @@ def _tonight(plan: Plan, results: Results) -> Night:
     }
     usable = sum(len(rack.trays) - len(rack.unusable) for rack in results.racks.values())
     return Night(plan.scope.id, plan.scope.started, values, usable)
+
+
+_WATCHED = {
+    "scale-out.alltoall": "the fabric between two racks",
+    "scale-out.across-units": "the spine",
+    "training.rack": "training",
+}
+
+
+def not_measured_lately(plan: Plan, figures: Sequence[Measurement]) -> Iterator[Untested]:
+    """What a nightly run has left out of the fabric and of training, each with its age."""
+    units = {domain.unit for domain in plan.all_domains}
+    has = {"scale-out.alltoall": len(plan.all_domains) > 1, "scale-out.across-units": len(units) > 1}
+    for name, what in _WATCHED.items() if plan.policy.in_service else ():
+        tonight = {rack for figure in figures if figure.name == name for rack in figure.racks}
+        for domain in plan.domains if name in plan.scope.checks and has.get(name, True) else ():
+            if tonight.isdisjoint(domain.racks):
+                last = plan.earlier.last_measured.get(name, {}).get(domain.name)
+                age = (
+                    f"last measured {counted(round((plan.scope.started - last) / timedelta(days=1)), 'day')} ago"
+                    if last
+                    else "never measured"
+                )
+                yield Untested(what, age, domain.racks)
 
 
 def trend_baselines(plan: Plan, figures: Sequence[Measurement]) -> tuple[TrendBaseline, ...]:

@@ -177,6 +177,8 @@ class Evaluator:
     def _is_due(self, check: Check, domain: Domain) -> bool:
         if check.needs is Needs.READING:
             return True
+        if self.plan.scope.serviced and len(domain.trays) == 1 and check.takes_two_trays:
+            return False
         run = self.state.context(check)
         if self.plan.policy.in_service:
             return run.holds(domain) if check.needs is Needs.DOMAIN else bool(run.held_in(domain))

@@ -14,6 +14,8 @@ from rackcheck.engine.earlier_failures import (
     failures_after,
     found_now,
     ledger_of_run,
+    not_measured_lately,
+    open_tonight,
     since_last_night,
     still_standing,
     trend_baselines,
@@ -23,6 +25,7 @@ from rackcheck.engine.evaluator import Evaluator
 from rackcheck.engine.normalize import normalize
 from rackcheck.engine.planner import added_since
 from rackcheck.engine.repair_cards import with_costs
+from rackcheck.engine.rollout import rollout_of
 from rackcheck.engine.stored_findings import judge_digest
 from rackcheck.engine.unplanned_evidence import judge_unplanned
 from rackcheck.engine.verdict import fabric_verdict, hours_of, score, verdict_of, waived_unmeasured, worst
@@ -161,7 +164,10 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
     ledger = ledger_of_run(plan, events_of(results, plan.site, catalogue_for(plan.site)))
     failures = failures_after(plan, ledger)
     is_whole = plan.scope.profile is Profile.ACCEPTANCE and not plan.scope.is_partial
-    if is_whole and (standing := list(still_standing(plan, failures, findings))):
+    standing = list(still_standing(plan, failures, findings)) if is_whole else []
+    if plan.policy.in_service:
+        standing = list(open_tonight(plan, failures, findings, evaluator.state.known_issues))
+    if standing:
         results = _results(contents, evaluator, parent, [*findings, *dict.fromkeys(standing)])
     return (
         replace(
@@ -238,7 +244,9 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         racks=racks,
         fabric=FabricResult(fabric_verdict(plan, findings, covers), covers),
         diagnoses=diagnoses,
-        not_tested=_not_tested(plan, findings, artifacts(Untested)),
+        not_tested=_not_tested(
+            plan, findings, (*artifacts(Untested), *not_measured_lately(plan, artifacts(Measurement)))
+        ),
         waivers=tuple(waiver.with_keys_among(waived) for waiver in plan.waivers if any(map(waiver.excuses, waived))),
         findings=tuple(findings),
         retest=_retest(plan, parent, evaluator.state.retest) if parent and evaluator.state.retest else None,
@@ -274,6 +282,10 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         votes=artifacts(Agreed),
         programs=artifacts(ProgramVersion),
         is_partial=plan.scope.is_partial,
+        chosen_trays=plan.scope.trays,
+        serviced=plan.scope.serviced,
+        rollout=rollout_of(plan, artifacts(Asset), artifacts(Measurement)) if plan.policy.in_service else None,
+        baseline_moves=plan.earlier.baseline_moves,
         trial=tuple(trial.table_of(plan, records, findings, artifacts(ProgramVersion))) if plan.policy.is_trial else (),
     )
 
@@ -358,7 +370,10 @@ def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Unt
     other_phases = [phase for phase in Phase if phase not in plan.scope.phases]
     if other_phases and not plan.is_acceptance:
         left_out.append(Untested(", ".join(other_phases), "not among the phases of this run"))
-    if plan.scope.trays:
+    if plan.scope.serviced:
+        reason = "the first nightly run that finds the rack idle tests it"
+        left_out.append(Untested("the rack as a whole", reason, plan.scope.racks))
+    elif plan.scope.trays:
         left_out.append(Untested("the other trays", f"--nodes chose {hosts.fold(plan.scope.trays)}"))
     if plan.scope.named_checks:
         left_out.append(Untested("the other checks", f"--check chose {', '.join(plan.scope.named_checks)}"))

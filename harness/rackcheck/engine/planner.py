@@ -138,7 +138,9 @@ def make_plan(
     if options.trays and options.racks:
         raise InputError("--nodes chooses its own racks; leave out --rack")
     trays = _trays(site, options.trays)
-    named = [site.rack_of[tray].name for tray in trays] or options.racks
+    if options.profile is Profile.SERVICE and not trays:
+        raise InputError("the service profile tests repaired trays; start it with rackcheck retest")
+    named = [name for tray in trays if (name := site.rack_of[tray].name) not in partners] or options.racks
     racks = _racks(site, named, "--nodes" if trays else "--rack") or tuple(
         r.name for r in site.racks if not r.planned and r.name not in partners
     )

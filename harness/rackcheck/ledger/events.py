@@ -146,6 +146,9 @@ class RunEvents:
     """What its site asked then. A run that was pruned, or that a certificate only sums up, may not have them."""
     partners: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The trays of each rack that was not under test, and in which it found a fault."""
+    serviced: tuple[str, ...] = ()
+    """The repaired trays that it tested in service."""
+    baseline_moves: dict[str, datetime] = field(default_factory=dict)
     format: int = 2
 
     @property
@@ -203,6 +206,8 @@ def events_of(
         missing_roles=missing_roles(site.signoff.roles, signers),
         folder=folder,
         requirements=requirements,
+        serviced=results.serviced,
+        baseline_moves=results.baseline_moves,
     )
 
 
@@ -251,6 +256,10 @@ class _Reader:
             for figure in results.figures
             for name in Place.of(figure.where).members
         }
+        self._failed_figures: dict[tuple[str, Phase], set[str]] = defaultdict(set)
+        for f in (f for f in results.findings if f.status is Status.FAIL and f.value is not None and not f.earlier):
+            for rack in f.racks or ():
+                self._failed_figures[rack, f.phase].add(f.check)
         self._drained = {item.part for item in results.diagnoses if item.code == "known-issue"}
         self._absent = missing_trays(results.waivers)
         soaks = [f for f in results.findings if f.check == SOAK_LOAD and not f.earlier]
@@ -284,12 +293,12 @@ class _Reader:
                 # It took part in a test that is the fabric's to answer for, and that a repair would disturb.
                 observed = Observed(self.started, (subject,), (check,), measured=False)
             # Nobody knows when an imported log was written, and a partial run is no test of a rack.
-            can_only_fail = self.results.imported or self.results.is_partial
+            can_only_fail = self.results.imported or (self.results.is_partial and not self.results.serviced)
             observed = replace(observed, measured=False) if can_only_fail else observed
             if observed.faults or observed.measured or not (self.policy.in_service or can_only_fail):
                 yield observed
             has_passed = observed.measured and observed.complete and not observed.faults
-            if self.policy.full_repeats and has_passed and check in self.catalogue.clears:
+            if self.policy.full_repeats and not self.results.serviced and has_passed and check in self.catalogue.clears:
                 yield replace(observed, checks=self.catalogue.clears[check])
 
     def faults_of_partners(self, site: Site) -> Iterator[Observed]:
@@ -321,6 +330,11 @@ class _Reader:
         observed = replace(observed, measured=observed.measured and gaps.issubset(hosts), unread=tuple(sorted(gaps)))
         if findings[0].check in self.catalogue.load_checks:
             observed = replace(observed, absent=tuple(tray for tray in rack.trays if tray in self._absent))
+        if self._is_overshadowed(name, findings[0]):
+            observed = replace(observed, measured=False)
+        if self.results.serviced:
+            others = (*(tray for tray in rack.trays if tray not in self.results.chosen_trays), name, rack.domain)
+            observed = replace(observed, unread=tuple(sorted({*gaps, *others})), unloaded=others)
         if phase is Phase.SOAK and name in self._soaked:
             conditions = replace(observed.conditions, soak_hours=self._soaked[name])
             return replace(observed, conditions=conditions, complete=observed.complete and bool(self._soaked[name]))
@@ -338,6 +352,11 @@ class _Reader:
             idle = []
         return replace(observed, unread=tuple(sorted({*gaps, *unread})), unloaded=tuple(idle))
 
+    def _is_overshadowed(self, rack: str, finding: Finding) -> bool:
+        """A comparison passes over a figure that another check has failed, so it then clears nothing of that rack."""
+        compares = finding.check in self.catalogue.comparing or finding.check.endswith("-peers")
+        return compares and any(check != finding.check for check in self._failed_figures.get((rack, finding.phase), ()))
+
     def _of_the_fabric(self, indexes: list[int], findings: list[Finding]) -> Observed:
         measured = [f for f in findings if f.status in _MEASURED]
         spanning = [f for f in measured if not f.racks or Place.of(f.where).is_joint] or measured
@@ -347,11 +366,20 @@ class _Reader:
             # A pair that is level with its baseline is reported under its first rack alone.
             pairs = [Place.of(each.where) for each in self.results.figures if Place.of(each.where).is_joint]
             spans |= {name for pair in pairs if pair.members[0] in spans for name in pair.members}
+            spans |= self._units_joined_by(pair for pair in pairs if pair.members[0] in spans)
             observed = replace(observed, conditions=replace(observed.conditions, across_racks=bool(pairs)))
+        if findings[0].phase is Phase.SCALE_OUT:
+            spans |= self._units_joined_by(Place.of(f.where) for f in spanning if not f.carried)
         if findings[0].phase is Phase.SOAK:
             hours = [self._soaked.get(rack, 0) for finding in spanning for rack in self._racks_in(finding)]
             observed = replace(observed, conditions=replace(observed.conditions, soak_hours=max(hours, default=0)))
         return replace(observed, spans=tuple(sorted(spans)))
+
+    def _units_joined_by(self, pairs: Iterable[Place]) -> set[str]:
+        """A pair inside one unit says nothing of that unit's uplinks."""
+        unit_of = {rack.domain: rack.unit for rack in self.results.racks.values()}
+        joined = [{unit_of[name] for name in pair.members if name in unit_of} for pair in pairs]
+        return {unit for units in joined if len(units) > 1 for unit in units}
 
     def _observed(self, subject: str, indexes: list[int], findings: list[Finding]) -> Observed:
         """`indexes` are the subject's own findings, and `findings` those that show how hard the test was."""
@@ -359,7 +387,13 @@ class _Reader:
         by_item: dict[tuple[str, str], list[int]] = defaultdict(list)
         for index in indexes:
             item = self._item_of.get(index)
-            if item and self._counts_against(self.results.findings[index]) and not self._is_a_partners(item, subject):
+            finding = self.results.findings[index]
+            if (
+                item
+                and self._counts_against(finding)
+                and not self._is_a_partners(item, subject)
+                and not self._only_follows(finding, item)
+            ):
                 by_item[item.part, item.code].append(index)
         faults = tuple(map(self._fault, by_item.values()))
         times = [self._taken[path] for f in findings for path in f.evidence if path in self._taken]
@@ -387,6 +421,12 @@ class _Reader:
         """A pair's figure that was waived for a part of one rack stands in the other rack's results too."""
         return item.status is Status.WAIVED and subject not in (FABRIC, self._rack_of.get(host_of(item.part), subject))
 
+    def _only_follows(self, finding: Finding, item: Diagnosis) -> bool:
+        """An error of a nightly load, on a tray that the readings had already found down. Those will show it back."""
+        first = self.results.findings[item.findings[0]]
+        is_of_a_load = finding.check in self.catalogue.load_checks and first.check not in self.catalogue.load_checks
+        return self.policy.in_service and finding.status is Status.ERROR and is_of_a_load
+
     def _counts_against(self, finding: Finding) -> bool:
         """A failure, waived or not; or an error that casts doubt on the rack, and not only on the run."""
         if finding.status in (Status.FAIL, Status.WAIVED):
@@ -395,6 +435,13 @@ class _Reader:
             finding.phase is Phase.PREFLIGHT and finding.cause != "unreachable"
         )
         return finding.status in (Status.ERROR, Status.INVALID) and not of_the_run and not self.results.imported
+
+    def _remembered(self, finding: Finding, item: Diagnosis) -> Finding:
+        """In a test of serviced trays, the domain is only those trays. What lies at it is theirs to pass again."""
+        own = [tray for tray in self.results.serviced if self._rack_of[tray] in (finding.racks or ())]
+        if own and self.results.kind_of(finding.where) == "domain":
+            finding = replace(finding, where=item.part if host_of(item.part) in self.results.chosen_trays else own[0])
+        return replace(finding, evidence=(), proofs=())
 
     def _fault(self, indexes: list[int]) -> ObservedFault:
         item = self._item_of[indexes[0]]
@@ -405,7 +452,7 @@ class _Reader:
         checks = {self.results.findings[index].check for index in item.findings}
         return ObservedFault(
             item,
-            tuple(replace(self.results.findings[index], evidence=(), proofs=()) for index in indexes),
+            tuple(self._remembered(self.results.findings[index], item) for index in indexes),
             tuple(dict.fromkeys(asset.identity for asset in own)),
             under_load=item.code in self.catalogue.doubting and checks <= self.catalogue.load_checks,
             gpu_serials=tuple(dict.fromkeys(asset.identity for asset in own if Place.of(asset.where).gpu is not None)),

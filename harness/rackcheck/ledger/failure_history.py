@@ -55,6 +55,8 @@ def _line(group: list[Failure], waivers: Sequence[Waiver], has_recurred: bool) -
         then = "it failed again"
     elif any(each.was_absent for each in group):
         then = "it has not been tested since, as its tray is waived as missing"
+    elif not standing and any(each.at_new_level for each in group):
+        then = "it was accepted at a new level"
     elif not standing:
         then = "it has passed since"
     elif all(each.passed_in and each.awaits_repair for each in standing):
@@ -76,6 +78,7 @@ def _line(group: list[Failure], waivers: Sequence[Waiver], has_recurred: bool) -
         outcome,
         waived,
         since,
+        bool(standing) and all(each.is_repaired for each in standing),
     )
 
 

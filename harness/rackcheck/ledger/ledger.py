@@ -16,7 +16,7 @@ from rackcheck.model.finding import Phase, Place, Status, host_of, is_within, ph
 from rackcheck.model.plan import Domain, Repaired, domains_of, whole_soak_hours
 from rackcheck.model.requirements import ChangedRequirement, Requirements
 from rackcheck.model.site import FABRIC, Site
-from rackcheck.model.waiver import missing_trays
+from rackcheck.model.waiver import Withdrawal, missing_trays
 
 NOW = datetime.max.replace(tzinfo=UTC)
 """After everything that is stored."""
@@ -68,6 +68,7 @@ class Ledger:
         prefer: str = "",
         earlier: Earlier | None = None,
         requirements: Requirements | None = None,
+        withdrawals: Sequence[Withdrawal] = (),
     ) -> None:
         """`prefer` names the copy of a run that is being signed or retested.
 
@@ -77,7 +78,9 @@ class Ledger:
         self.requirements = requirements
         self.runs = one_of_each(self._with_todays_digest(list(runs)), criteria.digest, prefer)
         self.domains = domains_of(site)
-        waivers = dict.fromkeys(waiver for run in self.runs for waiver in run.waivers)
+        held = dict.fromkeys(waiver for run in self.runs for waiver in run.waivers)
+        self.withdrawn = tuple(waiver for waiver in held if any(each.ends(waiver) for each in withdrawals))
+        waivers = [waiver for waiver in held if waiver not in self.withdrawn]
         self.expired = tuple(waiver for waiver in waivers if waiver.expires < today)
         self.policy = replace(
             names_in(site),
@@ -155,6 +158,9 @@ class Ledger:
     def failures(self, subject: str) -> list[Failure]:
         """All that the rack, or the fabric, has ever had."""
         return [failure for each in self.states(subject) for failure in each.failures if failure.is_remembered]
+
+    def observations(self, subject: str) -> list[Seen]:
+        return self._seen[subject]
 
     def with_cost(self, change: Change) -> Change:
         return parts.with_cost(change, self.criteria, self.policy.soak_hours)

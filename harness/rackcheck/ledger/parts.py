@@ -8,7 +8,7 @@ from rackcheck.model.criteria import Criteria, RepairKind
 from rackcheck.model.earlier import Change, Source
 from rackcheck.model.finding import Phase, Place, host_of, is_cartridge
 from rackcheck.model.plan import Domain
-from rackcheck.model.site import Versions
+from rackcheck.model.site import Version, Versions, allowed
 
 
 def changes_between(known: Mapping[str, Asset], seen: Iterable[Asset]) -> Iterator[Change]:
@@ -74,18 +74,20 @@ def has_rebooted(before: Mapping[str, str], now: Mapping[str, str]) -> bool:
 
 def off_baseline(parts: Iterable[Asset], baseline: Versions) -> Iterator[Change]:
     """The versions, as last read, that are not those which the site file now asks for."""
-    of_trays = baseline.model_dump(include={"driver", "vbios", "gsp_firmware", "nic_firmware"})
     for part in parts:
-        tables = {
-            (): baseline.switch_firmware,
-            ("tray",): baseline.bmc_firmware,
-            ("bmc",): baseline.switch_bmc_firmware,
-        }
-        due = tables.get(Place.of(part.where).inside, of_trays)
+        _, due = baseline_of(part, baseline)
         for name, version in part.versions.items():
-            if (due.get(name) or version).lower() != version.lower():
-                words = f"{name} was {version} when last read, and the site's baseline is now {due[name]}"
+            if (listed := allowed(due.get(name))) and version.lower() not in map(str.lower, listed):
+                words = f"{name} was {version} when last read, and the site's baseline is now {' or '.join(listed)}"
                 yield Change(host_of(part.where), Source.SITE_FILE, words, phases=(Phase.PREFLIGHT,))
+
+
+def baseline_of(part: Asset, baseline: Versions) -> tuple[str, Mapping[str, Version | None]]:
+    """The table of the site file that holds a part's versions: its name, and what it asks for."""
+    tables = {(): "switch_firmware", ("tray",): "bmc_firmware", ("bmc",): "switch_bmc_firmware"}
+    if table := tables.get(Place.of(part.where).inside):
+        return f"versions.{table}", getattr(baseline, table)
+    return "versions", {name: getattr(baseline, name) for name in ("driver", "vbios", "gsp_firmware", "nic_firmware")}
 
 
 def with_cost(change: Change, criteria: Criteria, whole_soak_hours: float) -> Change:

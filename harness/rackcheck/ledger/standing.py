@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from rackcheck.ledger import service
 from rackcheck.ledger.events import RunEvents, layout_of
 from rackcheck.ledger.ledger import Ledger
 from rackcheck.ledger.state import Level, State, is_excused
 from rackcheck.model import hosts
-from rackcheck.model.earlier import Failure, Source
+from rackcheck.model.earlier import Failure, Owing, Source
 from rackcheck.model.finding import host_of
 from rackcheck.model.requirements import ChangedRequirement
 from rackcheck.model.site import FABRIC, Rack
@@ -25,6 +26,18 @@ class Standing:
     was_accepted: bool = False
     """By the basis, whatever has happened since."""
     changed_requirements: tuple[ChangedRequirement, ...] = ()
+    in_service: bool = False
+    owed: tuple[Owing, ...] = ()
+
+    @property
+    def unanswered(self) -> list[Failure]:
+        """The open failures, less those whose repaired tray has passed its own test, and waits for the whole rack's."""
+        owing = {each.part for each in self.owed}
+        return [
+            each
+            for each in self.open_failures
+            if not (self.in_service and each.is_repaired and host_of(each.item.part) not in owing)
+        ]
 
     @property
     def is_accepted(self) -> bool:
@@ -46,15 +59,35 @@ def rack_standing(
     own = [run for run in own if not run.imported and not run.in_service]
     whole = [run for run in own if run.can_accept]
     accepting = [run for run in whole if run.racks[rack.name].verdict.is_acceptance]
-    basis = basis or next(reversed(accepting or whole or own), None)
+    signed_runs = [run for run in accepting if rack.in_service and _is_signed_for(run)]
+    in_service = bool(signed_runs) and basis is None
+    basis = basis or next(reversed(signed_runs or accepting or whole or own), None)
     supporting = [fabric] if fabric and not fabric.verdict.exit_code else []
     states = tuple(ledger.states(rack.name, ledger.basis(basis, rack.name, supporting) if basis else None))
     if basis is None or not basis.can_accept:
         return Standing(rack.name, Stage.BRING_UP if basis else Stage.UNTESTED, basis, states)
     accepted = basis.racks[rack.name].verdict.is_acceptance
-    signed = basis.is_signed and any(signer.acceptance for signer in basis.signers)
     changed = tuple(ledger.changed_requirements(basis, rack.name))
-    return Standing(rack.name, _stage(states, accepted and not changed, signed), basis, states, accepted, changed)
+    stage = _stage(states, accepted and not changed, _is_signed_for(basis))
+    standing = Standing(rack.name, stage, basis, states, accepted, changed)
+    return _in_service(standing, service.owed(ledger, rack, basis)) if in_service else standing
+
+
+def _is_signed_for(run: RunEvents) -> bool:
+    return run.is_signed and any(signer.acceptance for signer in run.signers)
+
+
+def _in_service(standing: Standing, owed: tuple[Owing, ...]) -> Standing:
+    """Work on the rack makes short tests owed, and takes nothing from its acceptance. An open failure still does."""
+    standing = replace(standing, in_service=True, owed=owed)
+    unanswered, states = standing.unanswered, []
+    for state in standing.states:
+        disturbed = tuple(each for each in state.disturbed_by if each.kind is None)
+        is_open = any(each in unanswered for each in state.open_failures)
+        level = state.level if is_open else Level.DUE if disturbed or state.unmet else Level.MET
+        states.append(replace(state, level=level, disturbed_by=disturbed))
+    stage = _stage(tuple(states), not standing.changed_requirements, signed=True)
+    return replace(standing, stage=stage, states=tuple(states))
 
 
 def fabric_standing(ledger: Ledger, name: str, basis: RunEvents | None = None) -> Standing:
@@ -106,6 +139,8 @@ def _failures(ledger: Ledger, standing: Standing) -> Iterator[str]:
         lapsed = [each for each in ledger.expired if any(map(each.excuses, failure.findings))]
         if is_excused(failure.findings, policy.waivers):
             yield f"the waiver of {item.part} is not part of its acceptance"
+        elif withdrawn := [each for each in ledger.withdrawn if any(map(each.excuses, failure.findings))]:
+            yield f"the waiver of {withdrawn[-1].part} was withdrawn"
         elif lapsed:
             yield f"the waiver of {lapsed[-1].part} expired on {lapsed[-1].expires}"
         else:

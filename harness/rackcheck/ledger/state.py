@@ -14,6 +14,7 @@ from rackcheck.model.waiver import Waiver
 
 CLEAN_HOURS_PER_HOUR = 3
 """A fault that recurs every t hours shows within 3t hours 95% of the time."""
+_ALSO_WITH_BASELINES = ("compute.rack-peers", "training.rack-peers")
 _ON_NVLINK = (
     "nvlink-down",
     "nvlink-slow",
@@ -237,7 +238,8 @@ def has_looked_at(seen: Observed, check: str, places: Iterable[str], policy: Rul
 
 def _is_tested_again(failure: Failure, event: Seen, policy: Rules) -> bool:
     """Whether it was looked for again: in its place, at least as hard, and by its own limits or the site's."""
-    places = [finding.where for finding in failure.findings]
+    # Any pair between the same units crosses the spine.
+    places = [failure.item.part] if failure.item.code == "spine" else [finding.where for finding in failure.findings]
     return (
         has_looked_at(event.observed, failure.check, places, policy)
         and event.observed.conditions.at_least(failure.needs)
@@ -283,7 +285,7 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
             not old.stands
             or not (recurs or tested)
             or (not recurs and any(each.is_error or each.findings[0].carried for each in found))
-        ):
+        ) or (again is None and _is_under_another_item(old, found)):
             kept.append(old)
         elif again is None:
             kept.append(_passed(old, seen, run))
@@ -298,9 +300,23 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
     return [*kept, *new.values()]
 
 
+def _is_under_another_item(old: Failure, found: Sequence[Failure]) -> bool:
+    """Whether its check has failed in the same place again, and another fault has taken the blame."""
+    places = {(finding.where, finding.metric) for finding in old.findings}
+    return any((finding.where, finding.metric) in places for each in found for finding in each.findings)
+
+
 def _passed(failure: Failure, seen: Observed, run: RunEvents) -> Failure:
     outcome = FailureOutcome.STANDS if failure.awaits_repair else FailureOutcome.CLEARED
     if host_of(failure.item.part) in seen.absent:
         return replace(failure, outcome=outcome, was_absent=True)
     other_limits = _has_other_limits(run, failure)
-    return replace(failure, passed_in=failure.passed_in or run.run, outcome=outcome, passed_other_limits=other_limits)
+    names = {failure.subject, *(name for finding in failure.findings for name in Place.of(finding.where).members)}
+    was_moved = any(run.baseline_moves[name] >= failure.seen for name in names & run.baseline_moves.keys())
+    return replace(
+        failure,
+        passed_in=failure.passed_in or run.run,
+        outcome=outcome,
+        passed_other_limits=other_limits,
+        at_new_level=was_moved and (failure.check.startswith("regression.") or failure.check in _ALSO_WITH_BASELINES),
+    )

@@ -25,6 +25,8 @@ class Measurement:
     curve: tuple[tuple[int, float], ...] = ()
     """Message size in bytes, and busbw."""
     unit: str = "GB/s"
+    channel: str = ""
+    """What tells it from other figures of the same name and place, such as a drive's slot."""
 
     @property
     def value(self) -> float:

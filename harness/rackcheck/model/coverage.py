@@ -37,7 +37,7 @@ _BEYOND = (
     "failover of cooling and power",
     "security",
     "a slowdown that every rack shares, and that stays within the floors",
-    "a version or a cabling that every tray shares, unless the site file says what is due",
+    "a version that every rack shares, or a cabling that a whole rack does, unless the site file says what is due",
     "the fabric after the soak's first hours",
     "faults too rare to show in one run",
 )

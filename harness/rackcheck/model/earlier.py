@@ -107,6 +107,14 @@ class Failure:
     gpu_serials: tuple[str, ...] = ()
     """Those of `serials` that are GPUs'."""
 
+    at_new_level: bool = False
+    """It was cleared against a baseline that had been moved since."""
+
+    @property
+    def is_repaired(self) -> bool:
+        """Whether it has had the work that it needs, so that only a test is lacking."""
+        return any(map(self._could_fix_it, self.changes))
+
     @property
     def is_remembered(self) -> bool:
         return self.under_load or not self.is_error
@@ -164,6 +172,16 @@ class EarlierFailure:
     waived: bool
     since: str
     """What has changed since, and how it ended, in words."""
+    is_repaired: bool = False
+    """It stands only because no test has looked since its repair."""
+
+
+@dataclass(frozen=True, slots=True)
+class Owing:
+    """A test that a rack in service, or one of its trays, is still to have."""
+
+    part: str
+    what: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,6 +249,12 @@ class Earlier:
     """Those of the accepted racks."""
     first_name: str = ""
     """The name that the site had in its first run, if that was another."""
+    owed: tuple[Owing, ...] = ()
+    last_measured: dict[str, dict[str, datetime]] = field(default_factory=dict)
+    """By figure, and then by domain."""
+    baseline_moves: dict[str, datetime] = field(default_factory=dict)
+    """By rack: the start of the site's latest run when its baseline was last moved."""
+    nights_so_far: int = 0
 
 
 def configuration_of(assets: Iterable[Asset]) -> dict[str, dict[str, str]]:

@@ -108,10 +108,13 @@ class Scope:
     """Those given with --nodes. Without any, the run has its racks' every tray."""
     named_checks: tuple[str, ...] = ()
     """Those given with --check."""
+    serviced: tuple[str, ...] = ()
+    """The repaired trays of racks in service. The rest of `trays` are their partners."""
+    service_hours: float = 0
 
     @property
     def is_partial(self) -> bool:
-        """It can fail a rack, and can clear it of nothing."""
+        """It can fail a rack, and cannot accept it. Only a test of serviced trays clears anything."""
         return bool(self.trays or self.named_checks) or self.profile is Profile.TRIAL
 
     def was_due(self, check: str, visit: int) -> bool:
@@ -167,6 +170,8 @@ class Plan:
 
     @property
     def soak_hours(self) -> float:
+        if self.scope.profile is Profile.SERVICE:
+            return self.scope.service_hours or self.site.service.soak_hours
         return _TRIAL_SOAK_HOURS if self.policy.is_trial else whole_soak_hours(self.site, self.criteria)
 
     def limit(self, name: str) -> Limit:

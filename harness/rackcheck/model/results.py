@@ -24,7 +24,7 @@ from rackcheck.model.artifacts import (
     Untested,
 )
 from rackcheck.model.criteria import Limit, RepairKind
-from rackcheck.model.earlier import EarlierFailure, Night, OpenItem, TrendBaseline
+from rackcheck.model.earlier import EarlierFailure, FailureOutcome, Night, OpenItem, TrendBaseline
 from rackcheck.model.finding import Diagnosis, Finding, Phase, Place, Status, Verdict
 from rackcheck.model.plan import Repaired, Rescored
 from rackcheck.model.profile import Profile
@@ -173,10 +173,34 @@ class Changes:
     still_open: tuple[OpenItem, ...]
     fixed: tuple[OpenItem, ...]
     nights: tuple[Night, ...]
+    accepted: tuple[OpenItem, ...] = ()
+    """Those that are gone only because a baseline was moved."""
+    expiring: tuple[Waiver, ...] = ()
+    """The waivers that end within a week."""
 
     @property
     def by_word(self) -> dict[str, tuple[OpenItem, ...]]:
-        return {"new": self.new, "still open": self.still_open, "fixed": self.fixed}
+        moved = {"accepted at a new level": self.accepted} if self.accepted else {}
+        return {"new": self.new, "still open": self.still_open, "fixed": self.fixed, **moved}
+
+
+@dataclass(frozen=True, slots=True)
+class RolloutRow:
+    where: str
+    figure: str
+    value: float
+    unit: str
+    past_percent: float | None
+    rest_percent: float | None
+    """How far it is above its own baseline, and above the median of the racks that are not upgraded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    changes: tuple[str, ...]
+    upgraded: tuple[str, ...]
+    rows: tuple[RolloutRow, ...]
+    """For those that this run measured whole."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -250,6 +274,18 @@ class Results:
     is_partial: bool = False
     """It is a trial, or had only chosen trays or checks."""
     trial: tuple[Tried, ...] = ()
+    chosen_trays: tuple[str, ...] = ()
+    serviced: tuple[str, ...] = ()
+    """Those of the chosen trays that were repaired in service."""
+    rollout: Rollout | None = None
+    baseline_moves: dict[str, datetime] = field(default_factory=dict)
+
+    @property
+    def still_open(self) -> list[EarlierFailure]:
+        """What earlier runs found in its racks, that still stands, and that is not on its own punch list."""
+        own = {(item.part, item.code) for item in self.diagnoses if not item.status.good}
+        standing = (each for each in self.earlier_failures if each.outcome is FailureOutcome.STANDS and not each.waived)
+        return [each for each in standing if (each.part, each.code) not in own]
 
     @property
     def verdicts(self) -> dict[str, Verdict | None]:

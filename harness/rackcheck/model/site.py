@@ -81,6 +81,7 @@ class Rack(Table):
     unit: Name = FABRIC
     domain: Name | None = None
     planned: bool = False
+    in_service: bool = False
     bmcs: HostRange | None = None
     switch_bmcs: HostRange | None = None
     power_shelves: HostRange | None = None
@@ -238,14 +239,28 @@ class Fabric(Table):
     guest: bool | None = None
 
 
+Version = str | Annotated[tuple[str, ...], Field(min_length=1)]
+"""A list names each version that a rack may have, as during a rollout."""
+
+
+def allowed(version: Version | None) -> tuple[str, ...]:
+    return tuple(filter(None, version if isinstance(version, tuple) else (version,)))
+
+
 class Versions(Table):
-    driver: str | None = None
-    vbios: str | None = None
-    gsp_firmware: str | None = None
-    nic_firmware: str | None = None
-    switch_firmware: dict[str, str] = Field(default_factory=dict)
-    bmc_firmware: dict[str, str] = Field(default_factory=dict)
-    switch_bmc_firmware: dict[str, str] = Field(default_factory=dict)
+    driver: Version | None = None
+    vbios: Version | None = None
+    gsp_firmware: Version | None = None
+    nic_firmware: Version | None = None
+    switch_firmware: dict[str, Version] = Field(default_factory=dict)
+    bmc_firmware: dict[str, Version] = Field(default_factory=dict)
+    switch_bmc_firmware: dict[str, Version] = Field(default_factory=dict)
+
+
+class Service(Table):
+    """For the racks that are in service. It is no part of the criteria, or of a pin."""
+
+    soak_hours: float = Field(4, gt=0)
 
 
 class Nightly(Table):
@@ -306,6 +321,8 @@ class Simulator(Table):
     noise: float = Field(0.01, ge=0, le=0.2)
     gpu_spread: float = Field(0.0035, ge=0, le=0.2)
     driver: str | None = None
+    drivers: dict[str, str] = Field(default_factory=dict)
+    """By rack, in place of `driver`."""
     soak_hours: float = Field(1, gt=0)
 
 
@@ -332,6 +349,7 @@ class Site(Table):
     skip: dict[str, Reason] = Field(default_factory=dict)
     risks: Risks = Field(default_factory=Risks)
     nightly: Nightly = Field(default_factory=Nightly)
+    service: Service = Field(default_factory=Service)
     drain: Drain = Field(default_factory=Drain)
     outputs: Outputs = Field(default_factory=Outputs)
     pins: Pins = Field(default_factory=Pins)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from rackcheck.model.coverage import NotExamined
-from rackcheck.model.earlier import Change, EarlierFailure
+from rackcheck.model.earlier import Change, EarlierFailure, Owing
 from rackcheck.model.finding import Diagnosis, Finding, Verdict
 from rackcheck.model.results import Signer
 from rackcheck.model.waiver import Waiver
@@ -72,6 +72,9 @@ class RackStatus:
     """The run's, relative to the site's runs folder. In a certificate it has the run's name."""
     missing_roles: tuple[str, ...] = ()
     lapsed: Lapsed | None = None
+    in_service: bool = False
+    owed: tuple[Owing, ...] = ()
+    since_signing: tuple[str, ...] = ()
 
     @property
     def leaks(self) -> bool:
@@ -109,6 +112,8 @@ class SiteStatus:
     """The racks that were accepted with the soak under [skip]."""
     repairs: tuple[Change, ...] = ()
     """Each that was stated, or that a serial shows."""
+    expiring: tuple[Waiver, ...] = ()
+    """The waivers that end within a week."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +135,10 @@ class RunEntry:
     """The last signer's page, relative to the run's folder."""
     changes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """In a nightly run: the parts that are `new`, `still open` and `fixed`."""
+    found: tuple[str, ...] = ()
+    """The part and the cause of each open item, leaks first."""
+    has_ended: bool = True
+    """False for a run that is still going, or was killed."""
 
     @property
     def order(self) -> datetime:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from rackcheck.model.finding import UNREAD, Finding, Phase, Place, host_of
+
+NOTICE = timedelta(days=7)
 
 
 def is_missing(finding: Finding) -> bool:
@@ -83,9 +85,26 @@ class Waiver:
             return True
         return any(key.covers(finding) for key in self.keys)
 
+    def ends_soon(self, today: date) -> bool:
+        return today <= self.expires <= today + NOTICE
+
     def with_keys_among(self, findings: Iterable[Finding]) -> "Waiver":
         """Itself. A waiver that was stored without keys takes them from the findings that it excuses."""
         return self
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawal:
+    """It ends a waiver early, in every run that holds it."""
+
+    part: str
+    waiver_recorded: datetime
+    reason: str
+    by: str
+    recorded: datetime
+
+    def ends(self, waiver: Waiver) -> bool:
+        return (waiver.part, waiver.recorded) == (self.part, self.waiver_recorded)
 
 
 def cover_of(finding: Finding) -> tuple[str, str, str]:

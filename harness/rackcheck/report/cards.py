@@ -9,7 +9,7 @@ from rackcheck.model.finding import Diagnosis, Phase, RetestCost
 def retest_command(item: Diagnosis, run: str, site: str = "SITE") -> str:
     """A repair is stated only where it is work on a part, which no serial may show."""
     stated = ["--repair", f"{item.part}={item.repair}"] if item.repair not in ("", "set-up") and item.position else []
-    return shlex.join(["rackcheck", "retest", run, "--site", site, *stated])
+    return shlex.join(["rackcheck", "retest", *filter(None, [run]), "--site", site, *stated])
 
 
 def duration(hours: float) -> str:

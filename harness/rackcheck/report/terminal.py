@@ -14,10 +14,10 @@ from rackcheck.model import coverage, hosts
 from rackcheck.model.earlier import EarlierFailure
 from rackcheck.model.finding import SOAK_LOAD, Diagnosis, Phase, Status, Verdict
 from rackcheck.model.plan import Repaired
-from rackcheck.model.results import Results, Tried
+from rackcheck.model.results import Results, Rollout, Tried
 from rackcheck.model.site import FABRIC
 from rackcheck.model.site_status import SiteStatus
-from rackcheck.model.wording import amount, simulated_mark
+from rackcheck.model.wording import amount, counted, simulated_mark
 
 
 def sentences(results: Results) -> list[str]:
@@ -118,12 +118,18 @@ def show(console: Console, results: Results) -> None:
         )
     _section(console, "Earlier failures", [failure_line(each) for each in reversed(results.earlier_failures)])
     if changes := results.changes:
-        groups = {"New": changes.new, "Still open": changes.still_open, "Fixed": changes.fixed}
         _section(
             console,
             "Since the last nightly run",
-            [f"{name}: {item.part}, {item.cause}" for name, own in groups.items() for item in own],
+            [
+                f"{word.capitalize()}: {item.part}, {item.cause}"
+                for word, own in changes.by_word.items()
+                for item in own
+            ],
         )
+        _section(console, "Waivers that end soon", [f"{each.part}: on {each.expires}" for each in changes.expiring])
+    if results.rollout:
+        _rollout(console, results.rollout)
     gaps = [
         f"{f'{hosts.fold(each.racks)}: ' if each.racks else ''}{each.what}: {each.reason}"
         for each in results.not_tested
@@ -146,8 +152,23 @@ def show(console: Console, results: Results) -> None:
     ]
     if results.verdict is Verdict.PASSED:
         marks.append("not an acceptance")
+    if results.still_open:
+        marks.append(f"{counted(len(results.still_open), 'item')} of earlier runs still open")
     console.print()
     console.print(Text.assemble("Verdict: ", styled(results.verdict), f" ({', '.join(marks)})" if marks else ""))
+
+
+def _rollout(console: Console, rollout: Rollout) -> None:
+    def signed(percent: float | None) -> str | None:
+        return None if percent is None else f"{percent:+.1f}%"
+
+    _section(console, "Rollout", [f"{hosts.fold(rollout.upgraded)}: {'; '.join(rollout.changes)}"])
+    rows = [
+        [row.where, row.figure, amount(row.value, row.unit), signed(row.past_percent), signed(row.rest_percent)]
+        for row in rollout.rows
+    ]
+    if rows:
+        console.print(table(["Rack", "Figure", "Now", "Beside its past", "Beside the rest"], rows))
 
 
 def retest_lines(
@@ -234,6 +255,9 @@ def show_status(console: Console, status: SiteStatus) -> None:
         [f"{f.where}: {f.message}" for f in status.consistency if f.status is Status.WARN],
     )
     _section(console, "Waivers", [f"{each.part}: until {each.expires}, {each.reason}" for each in status.waivers])
+    _section(console, "Waivers that end soon", [f"{each.part}: on {each.expires}" for each in status.expiring])
+    since = [f"{each.name}: {line}" for each in status.racks for line in each.since_signing]
+    _section(console, "In service, since signing", since[::-1])
     _section(console, "Earlier failures", [failure_line(each) for each in reversed(status.earlier_failures)])
     _section(console, "Set aside", [f"{each.run}: {each.reason}" for each in status.lost_runs if each.reason])
     _section(console, "Before the site can be certified", list(status.obstacles))

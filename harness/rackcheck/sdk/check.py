@@ -123,8 +123,8 @@ Gate = Callable[["Context", Domain], str | None]
 FirstReadings = Callable[["Context", Domain], object]
 Lacks = Callable[["Context", Domain], Iterable[Lack]]
 
-EVERY = frozenset(Profile) - {Profile.TRIAL}
-"""A trial takes its checks from those of an acceptance."""
+EVERY = frozenset(Profile) - {Profile.TRIAL, Profile.SERVICE}
+"""These two take their checks from those of an acceptance."""
 WITH_SLURM = EVERY - {Profile.BRINGUP}
 FOR_TRAINING = WITH_SLURM - {Profile.QUICK}
 ACCEPTANCE = frozenset({Profile.ACCEPTANCE})
@@ -135,6 +135,8 @@ _NOT_IN_A_TRIAL = (
     *("training.stragglers", "training.pairs", "training.site"),
 )
 """These launch no program that another check does not."""
+_NOT_FOR_A_TRAY = ("*scale-out*", "*.rack-peers", "scale-up.curve*", "training.pairs", "training.site", "soak.together")
+_BETWEEN_TRAYS = ("scale-up.pair-*", "scale-up.bisect", "soak.nics")
 
 
 class Needs(Enum):
@@ -252,7 +254,14 @@ class Check:
     def is_in(self, profile: Profile) -> bool:
         if profile is Profile.TRIAL and Profile.ACCEPTANCE in self.profiles:
             return self.stage is not CheckStage.COMPARE and not is_skipped(_NOT_IN_A_TRIAL, self.name)
+        if profile is Profile.SERVICE:
+            is_of_an_acceptance = Profile.ACCEPTANCE in self.profiles or self.name.startswith("regression.")
+            return is_of_an_acceptance and not is_skipped(_NOT_FOR_A_TRAY, self.name)
         return profile in self.profiles
+
+    @property
+    def takes_two_trays(self) -> bool:
+        return is_skipped(_BETWEEN_TRAYS, self.name)
 
     @property
     def comes_after_readings(self) -> bool:

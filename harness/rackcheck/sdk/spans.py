@@ -1,5 +1,6 @@
 """Which racks a job between racks runs on: pairs, units or the site."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from enum import StrEnum
 
@@ -19,6 +20,24 @@ class Span(StrEnum):
 
 def name_of(domains: Sequence[Domain]) -> str:
     return "+".join(domain.name for domain in domains)
+
+
+def in_turn(plan: Plan, domains: Sequence[Domain]) -> list[Domain]:
+    """The order in which racks are paired. It is another on each night, so that in time every pair meets."""
+    order = list(domains)
+    if plan.policy.in_service and plan.earlier.nights_so_far:
+        order.sort(key=lambda domain: hashlib.sha256(f"{plan.earlier.nights_so_far} {domain.name}".encode()).digest())
+    return order
+
+
+def failed_pairs(plan: Plan, check: str, fit: Sequence[Domain]) -> list[Pair]:
+    """In a nightly run: the pairs whose failure is still open, and that can meet again."""
+    by_name = {domain.name: domain for domain in fit}
+    failures = [each for each in plan.earlier.failures if each.stands and plan.policy.in_service]
+    places = {Place.of(f.where).members for each in failures for f in each.findings if check in (f.check, f.metric)}
+    return [
+        (by_name[own[0]], by_name[own[1]]) for own in sorted(places) if len(own) == 2 and set(own) <= by_name.keys()
+    ]
 
 
 def tests_between_racks(run: Context) -> bool:

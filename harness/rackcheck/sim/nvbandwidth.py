@@ -42,7 +42,9 @@ def nvbandwidth(world: World, call: Call) -> Reply:
     if broken := start_up.cuda_error(world, call):
         return Reply(head, _abort(call, *broken, "cuInit(0)"), code=1)
     ranks = [(tray, task % len(world.gpus(tray))) for tray in call.trays for task in range(call.tasks)]
-    text = [f"{head}CUDA Runtime Version: 13000\nCUDA Driver Version: 13000\nDriver Version: {world.driver}\n\n"]
+    text = [
+        f"{head}CUDA Runtime Version: 13000\nCUDA Driver Version: 13000\nDriver Version: {world.driver(call.host)}\n\n"
+    ]
     width = len(str(len(ranks) - 1))
     text += [
         f"Process {rank:{width}} ({tray}): device {gpu}: {world.model.name} (0000{world.model.buses[gpu]})\n"

@@ -106,7 +106,7 @@ def _tags(**values: object) -> str:
 
 def _query(world: World, tray: str) -> str:
     gpus = "".join(_gpu(world, tray, gpu) for gpu in world.gpus(tray))
-    head = _tags(driver_version=world.driver, cuda_version="13.0", attached_gpus=len(world.gpus(tray)))
+    head = _tags(driver_version=world.driver(tray), cuda_version="13.0", attached_gpus=len(world.gpus(tray)))
     return (
         '<?xml version="1.0" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v13.dtd">\n<nvidia_smi_log>\n'
         f"{head}{gpus}</nvidia_smi_log>\n"
@@ -161,7 +161,7 @@ def _gpu(world: World, tray: str, gpu: int) -> str:
         ),
         c2c_mode="Enabled",
         gpu_recovery_action="None",
-        gsp_firmware_version=world.driver,
+        gsp_firmware_version=world.driver(tray),
         pci=_tags(pci_device_id=f"{model.device_id}10DE", pci_bus_id=f"0000{model.buses[gpu]}.0") + _pcie_link(model),
         clocks_event_reasons_counters=_tags(
             **{f"clocks_event_reasons_counters_{name}": f"{us} us" for name, us in slowdowns.items()}

@@ -12,7 +12,7 @@ def dmesg(world: World, call: Call) -> Reply:
     tray, buses = call.host, [bus.lower() for bus in world.model.buses]
     lines = [
         "[    0.000000] Booting Linux on physical CPU 0x0000000000",
-        f"[   21.402118] NVRM: loading NVIDIA UNIX Open Kernel Module {world.driver}",
+        f"[   21.402118] NVRM: loading NVIDIA UNIX Open Kernel Module {world.driver(call.host)}",
     ]
     for kind, target in world.faults:
         host, *inside = target.split("/")
@@ -57,7 +57,7 @@ def imex_ctl(world: World, call: Call) -> Reply:
     lines = ["Nodes:"]
     lines += [
         f"Node #{n:<3} - {world.address(tray):<15} - {'UNAVAILABLE' if down[n] else 'READY':<20} - Version: "
-        f"{world.driver}"
+        f"{world.driver(call.host)}"
         for n, tray in enumerate(members)
     ]
     lines += ["", " Nodes From\\To " + "".join(f" {n:<3}" for n in range(len(members)))]

@@ -181,9 +181,8 @@ class World:
         index = self.site.racks.index(rack)
         return f"10.{64 + index // 256}.{index % 256}.{rack.trays.index(tray) + 1}"
 
-    @property
-    def driver(self) -> str:
-        return self.settings.driver or self.model.driver
+    def driver(self, tray: str) -> str:
+        return self.settings.drivers.get(self.rack(tray)) or self.settings.driver or self.model.driver
 
     def gpus(self, tray: str) -> list[int]:
         return [gpu for gpu in range(GPUS) if not self.fault("gpu-missing", f"{tray}/gpu{gpu}")]

@@ -3,7 +3,7 @@
 import fcntl
 import hashlib
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -18,6 +18,7 @@ from rackcheck.model.finding import Verdict
 from rackcheck.model.profile import Profile
 from rackcheck.model.results import Results
 from rackcheck.model.site_status import LostRun, RunEntry
+from rackcheck.model.waiver import Withdrawal
 from rackcheck.store import attachments, files
 from rackcheck.store.index import Digest, Index
 from rackcheck.store.register import Register, Registered
@@ -42,6 +43,15 @@ class Move:
 @dataclass(frozen=True)
 class _Moves:
     moves: tuple[Move, ...] = ()
+    format: int = 1
+
+
+_WITHDRAWALS = "withdrawn-waivers.json"
+
+
+@dataclass(frozen=True)
+class _Withdrawals:
+    withdrawals: tuple[Withdrawal, ...] = ()
     format: int = 1
 
 
@@ -146,9 +156,13 @@ class History:
         }
         return min(started, key=lambda name: started[name], default=self._key[0])
 
+    def every_run(self) -> list[RunEntry]:
+        """With those that are still going, or were killed."""
+        return [entry for name in self.names for entry in self._index.entries(name, self._key[1])]
+
     @cached_property
     def _entries(self) -> dict[str, RunEntry]:
-        own = (entry for name in self.names for entry in self._index.entries(name, self._key[1]))
+        own = (entry for entry in self.every_run() if entry.has_ended)
         entries = sorted(own, key=lambda entry: (entry.order, entry.run, entry.signed))
         return {entry.run: entry for entry in entries}
 
@@ -246,13 +260,13 @@ class History:
     def last_ended(self) -> datetime | None:
         return max((entry.ended for entry in self.runs()), default=None)
 
-    def last_tested(self) -> dict[str, datetime]:
-        """When each domain last ran its own all_reduce."""
-        return {
-            domain: own["scale-up.all-reduce"][-1][0].started
-            for domain, own in self.trends().items()
-            if "scale-up.all-reduce" in own
-        }
+    def last_measured(self) -> dict[str, dict[str, datetime]]:
+        """By figure and domain."""
+        last: dict[str, dict[str, datetime]] = {}
+        for domain, own in self.trends().items():
+            for name, points in own.items():
+                last.setdefault(name, {})[domain] = points[-1][0].started
+        return last
 
     def last_counts(self, runs: int = 10) -> tuple[Counts, ...]:
         """Each tray's counters as the latest run that could read them left them."""
@@ -268,13 +282,20 @@ class History:
     def move_baseline(self, move: Move) -> None:
         files.write(self.folder / "baselines.json", files.to_json(_Moves((*self.moves(), move))))
 
+    def withdrawals(self) -> tuple[Withdrawal, ...]:
+        path = self.folder / _WITHDRAWALS
+        return files.read_json(path, _Withdrawals).withdrawals if path.exists() else ()
+
+    def withdraw(self, withdrawals: Sequence[Withdrawal]) -> None:
+        files.write(self.folder / _WITHDRAWALS, files.to_json(_Withdrawals((*self.withdrawals(), *withdrawals))))
+
     def references(self) -> dict[str, tuple[str, str]]:
         """The run that each rack is compared with, and how to name it."""
         events = [
             (entry.order, 0, rack, entry.run, f"its signed acceptance of {entry.started:%Y-%m-%d}")
             for entry in self.runs()
-            for rack in entry.racks
-            if entry.signed and entry.verdict.is_acceptance
+            for rack, verdict in entry.racks.items()
+            if entry.signed and verdict.is_acceptance
         ]
         events += [
             (move.after, order, rack, move.run, f"the baseline that {move.by} set ({move.reason})")

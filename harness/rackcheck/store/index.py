@@ -19,7 +19,7 @@ from rackcheck.model.results import Changes, Results
 from rackcheck.model.site_status import RunEntry
 from rackcheck.store import files
 
-_VERSION = 6
+_VERSION = 7
 _SCHEMA = f"""
 CREATE TABLE runs (folder TEXT PRIMARY KEY, stamp TEXT, site TEXT, simulated INT, events BLOB, entry TEXT, digest BLOB);
 CREATE TABLE figures (folder TEXT REFERENCES runs ON DELETE CASCADE, domain TEXT, name TEXT, gbyte_s REAL);
@@ -75,9 +75,9 @@ class Index:
         self._db.execute("DELETE FROM runs WHERE folder = ?", (folder,))
 
     def add(self, stamp: str, results: Results, events: RunEvents, finished: bool) -> None:
-        """A run that has not finished has only its events."""
+        """A run that has not finished has no digest and no figures."""
         folder, packed = events.folder, zlib.compress(files.to_json(replace(events, parts=()), None))
-        entry = files.to_json(_entry(results, events)) if finished else None
+        entry = files.to_json(replace(_entry(results, events), has_ended=finished))
         digest = zlib.compress(files.to_json(_digest(results), None)) if finished else None
         row = (folder, stamp, results.site, results.simulated, packed, entry, digest)
         self._db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
@@ -93,7 +93,7 @@ class Index:
                 (folder, where, each.name, round(each.value, 2))
                 for each in results.figures
                 for where in Place.of(each.where).members
-                if where in domains and each.path
+                if where in domains and each.path and finished and not results.is_partial
             ],
         )
 
@@ -109,7 +109,7 @@ class Index:
         return {asset.uuid for seen in self._parts_of(folder) for asset in seen.assets if asset.uuid}
 
     def entries(self, site: str, simulated: bool) -> list[RunEntry]:
-        query = "SELECT entry FROM runs WHERE site = ? AND simulated = ? AND entry IS NOT NULL"
+        query = "SELECT entry FROM runs WHERE site = ? AND simulated = ?"
         return [files.from_json(entry, RunEntry) for (entry,) in self._db.execute(query, (site, simulated))]
 
     def events(self, site: str, simulated: bool) -> list[RunEvents]:
@@ -152,6 +152,7 @@ def _entry(results: Results, events: RunEvents) -> RunEntry:
         {word: tuple(item.part for item in items) for word, items in results.changes.by_word.items()}
         if results.changes
         else {},
+        tuple(f"{item.part}: {item.cause}" for item in results.diagnoses if not item.status.good),
     )
 
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rackcheck.model.site import Site
 from rackcheck.tools import sections
 from rackcheck.tools.script import SYSFS, as_root, script
 from rackcheck.tools.sections import Sections
-from rackcheck.tools.text import first_object, last_words, number, table
+from rackcheck.tools.text import first_object, lacking, last_words, number, table
 
 # Each drive's first namespace is read, all at once. With multipath, sysfs calls that of /dev/nvme1n1 `nvme1c0n1`.
 _EACH_DRIVE = f"""
@@ -73,4 +73,9 @@ def parse_one(text: str) -> Read | None:
 
 def parse(text: str) -> Reads:
     """By each drive's PCI address."""
-    return Sections({}) if text.strip() == "end" else sections.parse(text, parse_one)
+    if text.strip() == "end":
+        return Sections({})
+    reads = sections.parse(text, parse_one)
+    if reads.problems or text.rstrip().endswith("\nend"):
+        return reads
+    return replace(reads, problems=lacking('last line, "end"'))

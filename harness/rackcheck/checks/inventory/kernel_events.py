@@ -70,7 +70,7 @@ def judge_xids(
         grouped: dict[tuple[str, int, Severity], list[Xid]] = {}
         # During a nightly run the trays run users' programs, whose own faults are no alert.
         ignored = (
-            (Severity.APPLICATION, *(() if has_origin else (Severity.ECHO,))) if run.plan.policy.in_service else ()
+            (Severity.APPLICATION, *(() if has_origin else (Severity.ECHO,))) if run.plan.policy.follows_users else ()
         )
         for xid in (xid for xid in xids if xid.severity not in ignored):
             gpu = places.get((tray, xid.bus))

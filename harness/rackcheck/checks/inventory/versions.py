@@ -1,31 +1,45 @@
 """Driver and firmware are the same across a domain, and the same as the site's baseline."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from rackcheck.checks.common.programs import GPU_QUERY
 from rackcheck.checks.inventory.gpu_state import gpus_of
 from rackcheck.model.finding import Finding, Status, host_of
 from rackcheck.model.plan import Domain
+from rackcheck.model.site import Version, allowed
 from rackcheck.sdk.check import CheckOutput, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import commonest, passed
 from rackcheck.sdk.readings import read
 
 
+def _due(name: str, versions: Mapping[str, Mapping[str, str]], listed: Sequence[str]) -> str:
+    """The commonest of those that the baseline allows. A domain has one version, even during a rollout."""
+    seen = (own[name] for own in versions.values() if name in own)
+    return commonest(each for each in seen if not listed or each.lower() in map(str.lower, listed)) or next(
+        iter(listed), ""
+    )
+
+
+def _in_words(version: str, due: str, listed: Sequence[str]) -> str:
+    is_allowed = not listed or version.lower() in map(str.lower, listed)
+    return f"the others have {due}" if is_allowed else f"the baseline is {' or '.join(listed)}"
+
+
 def agree(
-    versions: Mapping[str, Mapping[str, str]], baseline: Mapping[str, str | None], optional: Collection[str] = ()
+    versions: Mapping[str, Mapping[str, str]], baseline: Mapping[str, Version | None], optional: Collection[str] = ()
 ) -> Iterator[Finding]:
     """Compares each part's versions with the baseline, or else with most parts'. Any may lack those in `optional`."""
     components = sorted(
         {name for own in versions.values() for name in own} | {name for name in baseline if baseline[name]}
     )
-    usual = {name: commonest(own[name] for own in versions.values() if name in own) for name in components}
+    usual = {name: _due(name, versions, allowed(baseline.get(name))) for name in components}
     for where, own in versions.items():
         unknown = [name for name in components if name not in own and name not in optional] if own else ["version"]
-        due = {name: baseline.get(name) or str(usual[name]) for name in components if name in own}
+        due = {name: usual[name] for name in components if name in own}
         wrong = [name for name in due if own[name].lower() != due[name].lower()]
         differences = [
-            f"{name} {own[name]}, where {'the baseline is' if baseline.get(name) else 'the others have'} {due[name]}"
+            f"{name} {own[name]}, where {_in_words(own[name], due[name], allowed(baseline.get(name)))}"
             for name in wrong
         ]
         odd = " ".join(f"{name} {own[name]}" for name in wrong)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 from rackcheck.checks.common.collective import setup_of
+from rackcheck.checks.common.path import domains_of
 from rackcheck.checks.common.programs import IB_WRITE_BW, addresses_of, rail_functions
 from rackcheck.checks.inventory.versions import driver_of
 from rackcheck.comparison.compare import Fresh
-from rackcheck.model.artifacts import Measurement
+from rackcheck.model.artifacts import Measurement, Untested
 from rackcheck.model.criteria import Limit
 from rackcheck.model.finding import DataPath, Finding, Status, host_of
 from rackcheck.model.plan import Domain
@@ -71,6 +72,13 @@ def ring(
     return run.remember(("ring", record.step.key), lambda: ring_in(run, record, stride))
 
 
+def _in_the_ring(run: Context, domain: Domain) -> tuple[str, ...]:
+    """A serviced tray that is alone in its rack has a tray of another rack for its partner."""
+    own = run.held_in(domain)
+    borrowed = [tray for partner in run.plan.partners for tray in run.held_in(partner)]
+    return (*own, *borrowed[:1]) if run.plan.scope.serviced and len(own) == 1 else own
+
+
 def _following(trays: tuple[str, ...], stride: int) -> dict[str, str]:
     return {tray: trays[(index + stride) % len(trays)] for index, tray in enumerate(trays)}
 
@@ -85,9 +93,9 @@ def ring_step(
     seconds: int = perftest.SECONDS,
     beside: str = "",
 ) -> Record | None:
-    profile, trays = run.plan.nics, trays or run.held_in(domain) or domain.trays
+    profile, trays = run.plan.nics, trays or _in_the_ring(run, domain) or domain.trays
     following = _following(trays, stride)
-    addresses = addresses_of(run, domain)
+    addresses = {tray: own for each in domains_of(run, trays) for tray, own in addresses_of(run, each).items()}
     gpus = {pci: profile.nics[number].gpu if from_gpu else None for pci, number in rail_functions(run.plan).items()}
     peers = {tray: addresses.get(peer, peer) for tray, peer in following.items()}
     extra = (*network_of(run.plan).perftest_args(run.plan), *profile.perftest_args)
@@ -131,7 +139,7 @@ def _best(rings: list[Ring], nic: str) -> float | None:
 
 
 def _gate(run: Context, domain: Domain) -> str | None:
-    return gates.tray_load(run, domain) or ("it takes two trays" if len(run.held_in(domain)) < 2 else None)
+    return gates.tray_load(run, domain) or ("it takes two trays" if len(_in_the_ring(run, domain)) < 2 else None)
 
 
 def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
@@ -158,6 +166,11 @@ def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
 )
 def bandwidth(run: Context, domain: Domain) -> CheckOutput:
     """Each NIC writes from GPU memory to the same rail of the next tray. A slow flow is tried with other partners."""
+    if run.plan.scope.serviced and len(domain.trays) == 1 and not run.plan.partners:
+        yield Untested(
+            "the NICs' rates", "no other tray was idle; the next whole test of the rack has them", domain.racks
+        )
+        return
     limit, trays = nic_limit(run), run.held_in(domain)
     down = {finding.where for finding in run.known_faults(domain, ("nic-down",))}
     nics = [f"{tray}/nic{number}" for tray in trays for number in range(len(run.plan.nics.nics))]

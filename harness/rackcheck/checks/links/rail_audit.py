@@ -62,10 +62,13 @@ def _against_pattern(rack: list[LeafPort]) -> CheckOutput:
     on_leaf: dict[str, list[LeafPort]] = defaultdict(list)
     for each in rack:
         on_leaf[each.leaf].append(each)
+    has_a_leaf_a_rail = any(len(own) > 1 and len({each.rail for each in own}) == 1 for own in on_leaf.values())
     for leaf, cables in on_leaf.items():
         [(usual, count)] = Counter(each.rail for each in cables).most_common(1)
-        # A leaf that serves several rails evenly is another design, not a mistake.
-        crossed = [each for each in cables if each.rail != usual] if count > 2 * len(cables) / 3 else []
+        # A leaf that serves several rails evenly is another design. Not so if the rack's other rails each have their
+        # own leaf, and trays differ in the rail that they bring to this one.
+        is_mixed_up = has_a_leaf_a_rail and len({each.tray for each in cables}) == len(cables)
+        crossed = [each for each in cables if each.rail != usual] if count > 2 * len(cables) / 3 or is_mixed_up else []
         for each in crossed:
             message = (
                 f"{each.names[0]} is on {leaf} port {each.port}, the leaf that the rack's other trays use for {usual}"

@@ -54,6 +54,9 @@ def _findings(run: Context, outcome: Compared) -> Iterator[Finding]:
     since = f"changed since: {'; '.join(changed[:_CHANGES_SHOWN])}" if changed else _NOTHING_CHANGED
     # One nightly run cannot tell which rack of a pair has decayed.
     racks = () if place.is_joint else None
+    for other in run.findings[""]:
+        if (other.check, other.where, other.status) == (figure.name, figure.where, Status.FAIL):
+            finding = replace(finding, cause=other.cause, part=other.part)
     yield replace(finding, message=f"{finding.message}; {since}", unchanged=not changed, racks=racks)
 
 

@@ -9,7 +9,7 @@ from rackcheck.checks.common.programs import IDENTITY
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import Untested
 from rackcheck.model.finding import Finding, Phase, Status, phase_of
-from rackcheck.model.plan import Domain
+from rackcheck.model.plan import Domain, by_unit
 from rackcheck.model.site import FABRIC
 from rackcheck.model.step import JOB, Command, Record, StepKind
 from rackcheck.schedulers import scheduler_of
@@ -243,6 +243,15 @@ def give_back(run: Context, name: str, trays: Iterable[str]) -> Record | None:
     return run.need(f"{name}-{run.evidence.visit.number}", StepKind.RELEASE, held, command)
 
 
+def _in_turn(run: Context, oldest_first: list[Domain], free: set[str]) -> list[Domain]:
+    """An idle rack that owes a test goes first. Then each unit has one idle rack before any has two."""
+    owing = {each.part for each in run.plan.earlier.owed}
+    idle = [domain for domain in oldest_first if free.issuperset(domain.trays)]
+    first = [domain for domain in idle if owing.intersection(domain.racks)]
+    first += [members[0] for members in by_unit(idle).values()] if len(by_unit(idle)) > 1 else []
+    return list(dict.fromkeys((*first, *oldest_first)))
+
+
 def _requests(run: Context, free: set[str]) -> Iterator[tuple[str, tuple[str, ...], bool, float]]:
     """The name and trays of each allocation, whether it is for an overdue rack, and how long to wait for it."""
     wait_s, night = run.plan.site.slurm.wait_seconds, run.plan.site.nightly
@@ -250,7 +259,8 @@ def _requests(run: Context, free: set[str]) -> Iterator[tuple[str, tuple[str, ..
         yield "allocate", tuple(tray for tray in _trays(run) if tray in free - _left_alone(run)), False, wait_s
         return
     turn = sorted(run.plan.domains, key=lambda domain: _age(run, domain.name) or timedelta.max, reverse=True)
-    turn = [domain for domain in turn if free.intersection(domain.trays) or _is_overdue(run, domain)][: night.max_racks]
+    turn = [domain for domain in turn if free.intersection(domain.trays) or _is_overdue(run, domain)]
+    turn = _in_turn(run, turn, free)[: night.max_racks]
     whole = [domain for domain in turn if free.issuperset(domain.trays)]
     yield "allocate", tuple(tray for domain in whole for tray in domain.trays), False, wait_s
     # Under topology/block, Slurm refuses one job made of parts of several racks.
@@ -350,6 +360,10 @@ def coverage(run: Context) -> CheckOutput:
         taken = [tray for tray in domain.trays if tray in run.busy or tray in run.known_issues]
         reason = f"{hosts.fold(taken)} busy or drained" if taken else "not its turn tonight"
         yield Untested("whole-rack load tests", f"{reason}; {since}", domain.racks)
+        for owed in (each for each in run.plan.earlier.owed if each.part in domain.racks):
+            yield Untested(
+                owed.what, "it is owed, and the first nightly run that finds the rack idle makes it", domain.racks
+            )
         if _is_overdue(run, domain) and not run.known_issues.keys() & set(domain.trays):
             yield Finding(
                 Status.ERROR, domain.name, f"{since}; the site allows {run.plan.site.nightly.overdue_days:g} days"

@@ -20,7 +20,8 @@ from rackcheck.model.artifacts import Untested
 from rackcheck.model.finding import Finding, Phase, SkipReason, Status
 from rackcheck.model.plan import Domain, by_unit
 from rackcheck.model.site import FABRIC
-from rackcheck.sdk.check import ACCEPTANCE, CheckOutput, Figure, Needs, site_check
+from rackcheck.sdk import spans
+from rackcheck.sdk.check import ACCEPTANCE, NIGHTLY, CheckOutput, Figure, Needs, site_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.spans import covered_units
 
@@ -78,18 +79,18 @@ def unit(run: Context) -> CheckOutput:
     "scale-out.across-units",
     "spine",
     needs=Needs.DOMAIN,
-    profiles=ACCEPTANCE,
+    profiles=ACCEPTANCE | NIGHTLY,
     optional=True,
     figures=[Figure("scale-out.across-units", measure_again)],
 )
 def across_units(run: Context) -> CheckOutput:
     """alltoall over pairs of racks in different units, all at once, allowing for the site's oversubscription."""
-    units = _due(run)
+    units = by_unit(run.loading(Phase.SCALE_OUT)) if run.plan.policy.in_service else _due(run)
     domains = [domain for members in units.values() for domain in members]
     fit = [domain for domain, reason in cleared(run, ALLTOALL, domains).items() if not reason]
-    if len(units) > 1:
+    if len(units) > 1 and not run.plan.policy.in_service:
         yield from (_held_back(run, "+".join(units), domains))
-    pairs = with_begun(run, "scale-out.across-units", pairing.across_units(fit), fit)
+    pairs = with_begun(run, "scale-out.across-units", pairing.across_units(spans.in_turn(run.plan, fit)), fit)
     trials = pair_trials(run, "scale-out.across-units", pairs)
     for one in trials:
         yield from figures(run, "scale-out.across-units", one.series, one.finding.where, one.limit)

@@ -145,7 +145,9 @@ def with_begun(run: Context, name: str, pairs: list[spans.Pair], fit: Sequence[D
     """The pairs, keeping those already begun. Otherwise a rack that became fit later could make a failure drop out."""
     by_name = {domain.name: domain for domain in fit}
     begun = [(by_name[one], by_name[other]) for one, other in _begun(run, name) if {one, other} <= by_name.keys()]
-    return list(dict.fromkeys((*pairs, *begun)))
+    chosen = dict.fromkeys((*pairs, *begun))
+    again = (pair for pair in spans.failed_pairs(run.plan, name, fit) if pair[::-1] not in chosen)
+    return list(dict.fromkeys((*chosen, *again)))
 
 
 def pair_trials(run: Context, name: str, pairs: list[spans.Pair]) -> list[Trial]:
@@ -165,7 +167,9 @@ def _in_pairs(run: Context, name: str) -> CheckOutput:
         for domain in due
         if reasons[domain] and (test.split or not lone)
     )
-    pairs = with_begun(run, name, spans.within_units(subjects, partners), (*subjects, *partners))
+    pairs = with_begun(
+        run, name, spans.within_units(spans.in_turn(run.plan, subjects), partners), (*subjects, *partners)
+    )
     if subjects and not pairs:
         yield from _alone(run, name, subjects[0], lone)
         return

@@ -7,6 +7,7 @@ from dataclasses import replace
 from rackcheck.checks.common import after_load, again
 from rackcheck.checks.common.collective import Series, judge, launch, operation_seconds
 from rackcheck.checks.common.counters import gained, hours_between
+from rackcheck.checks.inventory.gpu_state import gpus_of
 from rackcheck.checks.inventory.host import HOST, SMART_LOGS, devices_on
 from rackcheck.checks.preflight.allocation import drained_meanwhile
 from rackcheck.checks.scale_out.rack_pairs import has_a_bad_rail
@@ -20,7 +21,7 @@ from rackcheck.comparison.references import Part
 from rackcheck.comparison.rule import Limits
 from rackcheck.model.artifacts import Measurement
 from rackcheck.model.earlier import Baseline
-from rackcheck.model.finding import Finding, Phase, Status
+from rackcheck.model.finding import Finding, Phase, Status, host_of
 from rackcheck.model.plan import Domain
 from rackcheck.sdk.check import ACCEPTANCE, Check, CheckOutput, CheckStage, Needs, domain_check
 from rackcheck.sdk.context import Context
@@ -130,7 +131,7 @@ def inventory(run: Context, domain: Domain) -> CheckOutput:
         return
     label, watched = f"-after-soak-{max(visits)}", run.watched.get(domain.name)
     found = [*(watched.faults if watched else ()), *again.on_later_readings(run, domain, checks, label)]
-    found += _host_errors_gained(run, domain, label)
+    found += (*_host_errors_gained(run, domain, label), *_versions_changed(run, domain, label))
     # A later visit asks the scheduler afresh, in its preflight.
     if run.evidence.visit.number in visits:
         found += drained_meanwhile(run, domain)
@@ -138,6 +139,18 @@ def inventory(run: Context, domain: Domain) -> CheckOutput:
     yield from (after_load.unless_known(run, domain, each) for each in reversed(first.values()))
     if not found:
         yield Finding(Status.PASS, domain.name, f"{len(checks)} checks that only read show nothing new after the soak")
+
+
+def _versions_changed(run: Context, domain: Domain, label: str) -> Iterator[Finding]:
+    """What was tested is then not what the rack runs, even if all its trays changed alike."""
+    if "inventory.versions" not in run.plan.scope.checks:
+        return
+    before = gpus_of(run, domain)
+    for where, gpu in gpus_of(run, domain, label).items():
+        for name, version in gpu.versions.items() if where in before else ():
+            if (was := before[where].versions.get(name, version)) != version:
+                message = f"its {name} changed during the run, from {was} to {version}"
+                yield Finding(Status.FAIL, where, message, cause="version-skew", part=host_of(where), metric=name)
 
 
 def _host_errors_gained(run: Context, domain: Domain, label: str) -> Iterator[Finding]:

@@ -29,6 +29,7 @@ from rackcheck.tools import nccl
 
 _SHARES = {True: (0.5, 1.9, 2), False: (1, 0, 3)}
 """With training and without: how many times `method.soak_step_minutes` the collective, training and the burn last."""
+_TO_SPARE = 1.06
 
 
 def trains(run: Context, domain: Domain) -> bool:
@@ -38,7 +39,12 @@ def trains(run: Context, domain: Domain) -> bool:
 def seconds_of_each(run: Context, domain: Domain) -> tuple[int, ...]:
     """How long the collective, training and the burn last in a cycle. A short soak has shorter steps."""
     minutes = min(run.plan.criteria.method.soak_step_minutes, 60 * run.soak_hours(domain) / 6)
-    return tuple(round(60 * minutes * share) for share in _SHARES[trains(run, domain)])
+    shares = _SHARES[trains(run, domain)]
+    if run.plan.scope.serviced:
+        # The tray is waited for, so whole cycles fill its hours, with a little to spare.
+        steps = 60 * run.soak_hours(domain) / sum(shares)
+        minutes = _TO_SPARE * steps / math.ceil(steps / minutes)
+    return tuple(round(60 * minutes * share) for share in shares)
 
 
 def begin(run: Context, domain: Domain) -> Soak:

@@ -37,7 +37,8 @@ def figures(run: Context, domain: Domain, soak: Soak) -> Iterator[Measurement]:
     """Each load's cycles. A rack with a known fault that slows one, waived or not, is compared with no other in it."""
     for check, own in soak.host_rates.items():
         for part, medians in own.medians.items():
-            yield Measurement(check, domain.name, domain.racks, None, medians, setup_of(run, domain.trays, part))
+            setup = setup_of(run, domain.trays, part)
+            yield Measurement(check, domain.name, domain.racks, None, medians, setup, channel=part)
     slowing = (each for each in run.found(domain) if each.phase in (Phase.NVLINK, Phase.SCALE_UP))
     if any(each.status in (Status.FAIL, Status.WAIVED) for each in slowing):
         return

@@ -153,12 +153,12 @@ def pairs(run: Context) -> CheckOutput:
     reasons = {domain: _why_unfit(run, domain) for domain in held}
     fit = [domain for domain in held if not reasons[domain]]
     subjects, partners = [each for each in fit if each in due], [each for each in fit if each not in due]
-    chosen = with_begun(run, "training.pair", spans.within_units(subjects, partners), fit)
+    chosen = with_begun(run, PAIRS, spans.within_units(spans.in_turn(run.plan, subjects), partners), fit)
     for domain in due:
         if not any(domain in pair for pair in chosen):
             yield Finding(Status.SKIPPED, domain.name, reasons[domain] or "no other rack was fit to pair it with")
     for pair in chosen:
-        yield from _across(run, PAIRS, pair, launch.launch(run, f"{spans.name_of(pair)}/pair-1", pair))
+        yield from _across(run, PAIRS, pair, launch.launch(run, f"{spans.name_of(pair)}/pairs-1", pair))
 
 
 @site_check(SITE, "crash", needs=Needs.DOMAIN, profiles=ACCEPTANCE, optional=True)

@@ -20,20 +20,23 @@ NIGHTS_PER_POST = 6
 """Slack cuts a message at 40,000 characters, and one nightly run takes up to 5,000."""
 
 
-def message(results: Results, before: Verdict | None) -> str | None:
+def message(results: Results, before: Verdict | None, with_notices: bool = True) -> str | None:
     """The message, or None where nothing changed.
 
-    `before` is the last verdict; a first run reports only if it is bad.
+    `before` is the last verdict; a first run reports only if it is bad. A waiver's notice alone makes a message
+    only `with_notices`.
     """
     changes = results.changes
     new, fixed, still_open = (changes.new, changes.fixed, changes.still_open) if changes else ((), (), ())
     turned = results.verdict is not before if before else results.verdict.exit_code != 0
-    if not (new or fixed or turned):
+    accepted, expiring = (changes.accepted, changes.expiring) if changes else ((), ())
+    if not (new or fixed or accepted or turned or (expiring and with_notices)):
         return None
     site = f"{line(results.site)}{' (SIMULATED)' if results.simulated else ''}"
     was = f" (was {before})" if before and turned else ""
     lines = [f"rackcheck {site}, night of {results.started:%Y-%m-%d}: {results.verdict}{was}"]
-    lines += [*_listed("New", new), *_listed("Fixed", fixed)]
+    lines += [*_listed("New", new), *_listed("Fixed", fixed), *_listed("Accepted at a new level", accepted)]
+    lines += [f"The waiver of {line(each.part)} ends on {each.expires}" for each in expiring]
     if still_open:
         lines.append(f"Still open: {len(still_open)}")
     return "\n".join([*lines, f"Run: {results.run}"])
@@ -100,7 +103,7 @@ def of_end(results: Results, folder: Path, stopped: bool = False) -> Event:
 def of_change(results: Results, folder: Path, text: str) -> Event:
     """The end of a nightly run that changed something. `text` is its message."""
     changes = results.changes
-    groups = {"new": changes.new, "fixed": changes.fixed} if changes else {"new": (), "fixed": ()}
+    groups = {"new": changes.new, "fixed": changes.fixed, "accepted": changes.accepted} if changes else {}
     listed = {name: [{"part": each.part, "cause": each.cause} for each in own] for name, own in groups.items()}
     return of_end(results, folder) | {"text": text} | listed
 

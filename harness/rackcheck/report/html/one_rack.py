@@ -76,6 +76,7 @@ def only(results: Results, name: str) -> Results:
             new=own(changes.new),
             still_open=own(changes.still_open),
             fixed=own(changes.fixed),
+            accepted=own(changes.accepted),
             nights=tuple(map(own_values, changes.nights)),
         ),
         earlier_failures=tuple(each for each in results.earlier_failures if name in each.racks),

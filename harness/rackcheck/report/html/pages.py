@@ -96,9 +96,18 @@ def render_work_order(
     )
 
 
-def render_index(site: str, simulated: bool, entries: Sequence[RunEntry], page_suffix: str = "") -> str:
+def render_index(status: SiteStatus, entries: Sequence[RunEntry], page_suffix: str = "") -> str:
+    """What is open is the ledger's answer, and not the latest run's."""
     newest_first = sorted(entries, key=lambda entry: (entry.started, entry.run), reverse=True)
-    return markup.fill("index.html", site=site, simulated=simulated, entries=newest_first, page_suffix=page_suffix)
+    items = {(item.part, item.cause): item for each in (*status.racks, *status.fabrics) for item in each.open_items}
+    return markup.fill(
+        "index.html",
+        site=status.site,
+        simulated=status.simulated,
+        entries=newest_first,
+        open_items=sorted(items.values(), key=lambda item: not item.is_leak),
+        page_suffix=page_suffix,
+    )
 
 
 def render_status(

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from rackcheck.model.finding import SOAK_LOAD, Phase, Place, Status
 from rackcheck.model.results import Results
@@ -77,6 +78,8 @@ class Lane:
     percent: float | None
     """The last value against its baseline."""
     marked: bool
+    dated: str = ""
+    """The day of the last value, where that is not this run's."""
 
 
 def _lines(results: Results) -> dict[str, dict[str, list[tuple[float, float]]]]:
@@ -111,7 +114,9 @@ def lanes(results: Results) -> dict[str, dict[str, Lane]]:
             y, percent = (
                 (round(3 + 24 * (top - level) / height, 1), 100 * (last / level - 1)) if level else (None, None)
             )
-            drawn[name][domain] = Lane(line, last, y, percent, (name, domain) in marked)
+            taken = datetime.fromtimestamp(points[-1][0], UTC)
+            dated = f"{taken:%m-%d}" if taken < results.started else ""
+            drawn[name][domain] = Lane(line, last, y, percent, (name, domain) in marked, dated)
     return dict(drawn)
 
 

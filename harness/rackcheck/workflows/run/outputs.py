@@ -36,6 +36,8 @@ class _Outbox:
     """What that run found new or fixed. Resuming it repeats no message unless these or its verdict change."""
     waiting: tuple[str, ...] = ()
     waiting_json: tuple[str, ...] = ()
+    noticed: tuple[str, ...] = ()
+    """The waivers whose coming end it has been told of."""
     format: int = 1
 
 
@@ -95,8 +97,11 @@ def _notify(
     path = site.runs / f".{key}.webhook.json"
     outbox = _open_outbox(site, results, path, observer)
     items = (*results.changes.new, *results.changes.fixed) if results.changes else ()
-    tonight = _Outbox(results.verdict, results.run, items, outbox.waiting, outbox.waiting_json)
-    message = None if tonight == outbox else webhook.message(results, outbox.verdict)
+    noticed = tuple(f"{each.part} {each.expires}" for each in results.changes.expiring) if results.changes else ()
+    tonight = _Outbox(results.verdict, results.run, items, outbox.waiting, outbox.waiting_json, noticed)
+    message = (
+        None if tonight == outbox else webhook.message(results, outbox.verdict, not set(noticed) <= set(outbox.noticed))
+    )
     outbox = tonight
     if message and as_json:
         body = webhook.body(webhook.of_change(results, folder.path.absolute(), message), "json")

@@ -20,7 +20,9 @@ from rackcheck.model.site import FABRIC
 def options_for(parent: Plan, racks: Sequence[str], partners: Sequence[str]) -> Options:
     scope = parent.scope
     if scope.imported or scope.profile is Profile.NIGHTLY:
-        raise InputError(f"{scope.id}: an imported or nightly run has no evidence to carry; use rackcheck run")
+        raise InputError(
+            f"{scope.id}: an imported or nightly run has no evidence to carry; leave out the run, or use rackcheck run"
+        )
     if scope.is_partial:
         raise InputError(f"{scope.id}: a trial, or a run of chosen trays or checks, is not retested; run it again")
     phases = () if scope.has_every_phase else scope.phases

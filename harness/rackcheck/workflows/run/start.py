@@ -1,6 +1,7 @@
 """Starts a run, or goes on with one."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -85,7 +86,7 @@ def resume(path: Path, controls: Controls) -> Concluded:
     if not site.runs.is_dir():
         return visit(folder, controls)
     history = open_history(site)
-    with history.locked(alone=plan.policy.in_service):
+    with nullcontext() if plan.scope.serviced else history.locked(alone=plan.policy.in_service):
         return visit(folder, controls, site, history)
 
 

@@ -61,7 +61,7 @@ class Alerts:
 
     def __init__(self, plan: Plan, folder: RunFolder, sent: Iterable[str], observer: Observer) -> None:
         self._plan, self._folder, self._observer = plan, folder.path.absolute(), observer
-        self._variable = None if plan.policy.follows_history else plan.site.outputs.webhook_variable
+        self._variable = None if plan.policy.in_service else plan.site.outputs.webhook_variable
         self.sent = tuple(sent)
         """The keys of the faults that the server has taken."""
         self._waiting: list[Fault] = []

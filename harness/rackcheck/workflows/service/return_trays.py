@@ -132,6 +132,9 @@ def why_it_stays_out(tray: str, results: Results | None) -> str | None:
         return f"{rack} is {results.racks[rack].verdict}"
     for each in results.earlier_failures:
         if host_of(each.part) == tray and each.outcome is FailureOutcome.STANDS and not each.waived:
+            # In service, a test that needs the whole rack is left to a nightly run.
+            if each.is_repaired and results.serviced:
+                continue
             return f"this retest does not clear {each.part} ({each.cause})"
     return None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rackcheck.ledger.events import PartsSeen, RunEvents
 from rackcheck.model.site_status import SiteStatus
+from rackcheck.model.waiver import Withdrawal
 from rackcheck.store import criteria_file, files, seal
 from rackcheck.store.migrations import certificates as migrations
 from rackcheck.store.run_folder import RunFolder
@@ -26,6 +27,7 @@ class _Frozen:
     today: date = date.min
     site_file: str | None = None
     runs: tuple[RunEvents, ...] = ()
+    withdrawals: tuple[Withdrawal, ...] = ()
     format: int = 2
 
 
@@ -49,7 +51,8 @@ def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
         own_criteria = own_criteria_file(site.site, site.path)
         files.write(folder / "criteria.toml", criteria_file.criteria_text(site.criteria), source=own_criteria)
         files.write(
-            folder / _LEDGER, files.to_json(_Frozen(ledger.today, str(site.path.absolute()), tuple(others)), None)
+            folder / _LEDGER,
+            files.to_json(_Frozen(ledger.today, str(site.path.absolute()), tuple(others), history.withdrawals()), None),
         )
         files.write(folder / FILE, files.to_json(status))
 
@@ -80,4 +83,7 @@ def roll_up_again(folder: Path) -> SiteStatus:
         today = results_today(run)
         results[today.run] = today
         events.append(events_in(run, today))
-    return status_from(ledger_of(inputs.site(), inputs.criteria(), events, frozen.today), lambda run: results[run.run])
+    return status_from(
+        ledger_of(inputs.site(), inputs.criteria(), events, frozen.today, withdrawals=frozen.withdrawals),
+        lambda run: results[run.run],
+    )

@@ -24,7 +24,8 @@ _Key = tuple[str, str, str]
 def with_earlier(plan: Plan, history: History, ledger: Ledger) -> Plan:
     """The plan, with all that the run needs of the site's past frozen into it."""
     refuse_unfit_partners(plan.scope.partners, ledger)
-    accepted = {each.name: each.basis.run for each in standings(ledger)[0] if each.basis and each.is_accepted}
+    racks = standings(ledger)[0]
+    accepted = {each.name: each.basis.run for each in racks if each.basis and each.is_accepted}
     earlier = _for_the_night(plan, history) if plan.policy.follows_history else Earlier()
     if not plan.policy.follows_history or plan.scope.owed.comparisons:
         earlier = replace(earlier, peers=_peers(plan, history, accepted))
@@ -44,6 +45,7 @@ def with_earlier(plan: Plan, history: History, ledger: Ledger) -> Plan:
         earlier,
         failures=tuple(failures),
         parts=parts,
+        owed=tuple(each for rack in racks for each in rack.owed),
         votes=_votes(history, accepted),
         first_name=first_name if first_name != plan.site.name else "",
     )
@@ -108,12 +110,17 @@ def _for_the_night(plan: Plan, history: History) -> Earlier:
         for found in latest.values()
         if len(found) == needed
     ]
+    last_measured = history.last_measured()
     last = history.digest(nights[-1]) if nights else None
     changes = last.changes if last else None
     return Earlier(
         baselines=(*fixed.values(), *recent),
         configuration=configuration,
-        last_tested=history.last_tested() | ({FABRIC: history.runs()[0].started} if history.runs() else {}),
+        last_tested=last_measured.get("scale-up.all-reduce", {})
+        | ({FABRIC: history.runs()[0].started} if history.runs() else {}),
+        last_measured=last_measured,
+        baseline_moves={rack: move.after for move in history.moves() for rack in move.racks},
+        nights_so_far=len(nights) and len(history.events()),
         counts=history.last_counts(),
         error_histories=tuple(
             {

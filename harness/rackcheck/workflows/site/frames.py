@@ -52,7 +52,7 @@ def _figure_rows(results: Results) -> Iterator[Row]:
     for figure in results.figures:
         place = _place(results, figure.where)
         for sample, value in enumerate(figure.samples):
-            yield figure.name, *place, None, sample, value, figure.unit, figure.path, figure.setup
+            yield figure.name, *place, figure.channel or None, sample, value, figure.unit, figure.path, figure.setup
 
 
 def _gauge_rows(results: Results, gauges: Gauges) -> Iterator[Row]:

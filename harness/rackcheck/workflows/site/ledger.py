@@ -1,7 +1,7 @@
 """Opens a site's file, its history and its ledger, and sets aside a run that is lost."""
 
 import getpass
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -16,6 +16,7 @@ from rackcheck.model.criteria import Criteria
 from rackcheck.model.errors import InputError, suggest
 from rackcheck.model.site import Site
 from rackcheck.model.site_status import LostRun
+from rackcheck.model.waiver import Withdrawal
 from rackcheck.store import settings
 from rackcheck.store.history import History
 from rackcheck.store.run_folder import RunFolder
@@ -43,12 +44,21 @@ def open_ledger(site: SiteFile, history: History, own: RunEvents | None = None, 
     if own:
         runs = [*(run for run in runs if run.run != own.run), own]
     today = (now or time_at(site, history)).date()
-    return ledger_of(site.site, site.criteria, runs, today, own.run if own else "")
+    return ledger_of(site.site, site.criteria, runs, today, own.run if own else "", history.withdrawals())
 
 
-def ledger_of(site: Site, criteria: Criteria, runs: Iterable[RunEvents], today: date, prefer: str = "") -> Ledger:
+def ledger_of(
+    site: Site,
+    criteria: Criteria,
+    runs: Iterable[RunEvents],
+    today: date,
+    prefer: str = "",
+    withdrawals: Sequence[Withdrawal] = (),
+) -> Ledger:
     requirements = requirements_of(site, criteria)
-    return Ledger(runs, site, criteria, catalogue_for(site), today, prefer, requirements=requirements)
+    return Ledger(
+        runs, site, criteria, catalogue_for(site), today, prefer, requirements=requirements, withdrawals=withdrawals
+    )
 
 
 def time_at(site: SiteFile, history: History) -> datetime:
@@ -56,6 +66,22 @@ def time_at(site: SiteFile, history: History) -> datetime:
     now, simulator = datetime.now(UTC).replace(microsecond=0), site.site.simulator
     virtual = simulator and (simulator.start or history.last_ended())
     return max(now, virtual.replace(tzinfo=virtual.tzinfo or UTC)) if virtual else now
+
+
+def withdraw_waiver(run: RunFolder, part: str, reason: str) -> list[Withdrawal]:
+    """A sealed run cannot change, so the site keeps the record. What the waiver covered is open again."""
+    site = open_site(run.site_file())
+    history, now = open_history(site), datetime.now(UTC).replace(microsecond=0)
+    in_force = open_ledger(site, history).policy.waivers
+    waivers = [waiver for waiver in in_force if waiver.part == part]
+    if not waivers:
+        others = f"; {suggest(part, [each.part for each in in_force])}" if in_force else ""
+        raise InputError(f"--withdraw: no waiver of {part} is in force{others}")
+    if not reason.strip():
+        raise InputError("--withdraw needs a --reason")
+    withdrawals = [Withdrawal(part, each.recorded, reason.strip(), getpass.getuser(), now) for each in waivers]
+    history.withdraw(withdrawals)
+    return withdrawals
 
 
 def set_aside(site: SiteFile, name: str, reason: str) -> LostRun:

@@ -10,8 +10,10 @@ from functools import cache
 from pathlib import Path
 
 from rackcheck import __version__
+from rackcheck.ledger import service
 from rackcheck.ledger.events import RunEvents
 from rackcheck.ledger.failure_history import earlier_failures, one_for_each_swap
+from rackcheck.ledger.firmware import mixed_firmware
 from rackcheck.ledger.ledger import Ledger
 from rackcheck.ledger.standing import Standing, since_basis, standings
 from rackcheck.model import coverage, hosts
@@ -41,13 +43,15 @@ def status_of(site: SiteFile) -> SiteStatus:
         return reader.results(RunFolder(history.folder / run.folder))
 
     against_the_pin = [f"{fault}; {PIN_AGAIN}" for fault in pin_faults(site)]
-    status = status_from(open_ledger(site, history, now=now), results_of, history.lost(), against_the_pin)
+    ledger = open_ledger(site, history, now=now)
+    status = status_from(ledger, results_of, history.lost(), [*mixed_firmware(ledger), *against_the_pin])
     return replace(status, made=now)
 
 
 def status_from(
-    ledger: Ledger, read: ResultsOf, lost: Sequence[LostRun] = (), against_the_pin: Sequence[str] = ()
+    ledger: Ledger, read: ResultsOf, lost: Sequence[LostRun] = (), of_today: Sequence[str] = ()
 ) -> SiteStatus:
+    """`of_today` are obstacles to a new certificate, which take nothing from one that was made."""
     site, criteria, by_name = ledger.site, ledger.criteria, {run.run: run for run in ledger.runs}
     results_of = cache(lambda run: read(by_name[run]))
     of_racks, of_fabrics = standings(ledger)
@@ -59,16 +63,24 @@ def status_from(
     accepted = {each.name: results_of(each.basis.run) for each in of_racks if each.basis and each.is_accepted}
     obstacles = (
         *(
-            f"{each.name}: {reason}; retest {each.lapsed.folder}"
+            f"{each.name}: {reason}; retest {'it' if each.in_service else each.lapsed.folder}"
             for each in (*racks, *fabrics[-1:])
             if each.lapsed
             for reason in each.lapsed.reasons
         ),
         *_unsigned(racks, fabrics),
-        *against_the_pin,
+        *(f"{owed.part} owes {owed.what}" for each in racks for owed in each.owed),
+        *(
+            f"{rack.name} is in_service, and has no signed acceptance"
+            for rack, each in zip(site.racks, racks, strict=True)
+            if rack.in_service and not each.in_service
+        ),
+        *of_today,
         *(run.in_words for run in lost if run.reason is None),
     )
-    waivers = tuple(dict.fromkeys(waiver for own in used for waiver in by_name[own.run].waivers))
+    waivers = tuple(
+        dict.fromkeys(waiver for own in used for waiver in by_name[own.run].waivers if waiver not in ledger.withdrawn)
+    )
     if any(each.stage is Stage.REJECTED for each in (*racks, *fabrics)):
         verdict = Verdict.REJECTED
     elif obstacles:
@@ -96,6 +108,7 @@ def status_from(
         repairs=one_for_each_swap(
             each.change for rack in units for each in ledger.changes(rack) if each.change.is_repair
         ),
+        expiring=tuple(waiver for waiver in ledger.policy.waivers if waiver.ends_soon(ledger.today)),
         required_roles=site.signoff.roles,
         not_examined=coverage.of_site(accepted),
         soak_hours=ledger.policy.soak_hours,
@@ -143,6 +156,11 @@ def _shown(ledger: Ledger, standing: Standing, unit: str, results_of: Callable[[
         shown.folder,
         basis.missing_roles if basis.signers else (),
         lapsed,
+        standing.in_service,
+        standing.owed,
+        tuple(service.since_signing(ledger, ledger.site.rack_of[rack.trays[0]], basis))
+        if rack and standing.in_service
+        else (),
     )
 
 
@@ -215,6 +233,6 @@ def write(site: SiteFile) -> tuple[SiteStatus, Path]:
     status, suffix = status_of(site), page_suffix(site)
     page = site.runs / f"status{suffix}.html"
     files.write(page, pages.render_status(status, page_suffix=suffix))
-    index = pages.render_index(status.site, status.simulated, open_history(site).runs(), suffix)
+    index = pages.render_index(status, open_history(site).every_run(), suffix)
     files.write(site.runs / f"index{suffix}.html", index)
     return status, page
