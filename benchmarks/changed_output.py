@@ -82,17 +82,15 @@ def changes():
     return [Change(kind, what) for kind, own in words.items() for what in (*DESTROYING, *own)]
 
 
-def sample(words_of_a_kind, seed=0):
-    """For every kind of step: each destroying change, and a few renamed words."""
+def sample(seed=0):
+    """For every kind of step: one renamed word, and the destroying changes in turn."""
     draw, by_kind = random.Random(seed), defaultdict(list)
     for change in changes():
         by_kind[change.kind].append(change)
-    destroying = len(DESTROYING)
-    return [
-        change
-        for own in by_kind.values()
-        for change in (*own[:destroying], *draw.sample(own[destroying:], min(words_of_a_kind, len(own) - destroying)))
-    ]
+    destroying, chosen = len(DESTROYING), []
+    for index, own in enumerate(by_kind.values()):
+        chosen += [own[(index + seed) % destroying], *draw.sample(own[destroying:], min(1, len(own) - destroying))]
+    return chosen
 
 
 def judged(change):

@@ -96,7 +96,8 @@ class Episode:
         """While a run is gone, nobody can know what it found."""
         self.life.certify(code=None)
         done = ["a certificate"] * (self.life.said.returncode == 0)
-        done += ["a signature"] * (self.life.signers.sign(self.acceptances[-1], code=None).returncode == 0)
+        # A run that is not accepted may always be signed as a record.
+        done += ["a signature"] * ("(an acceptance)" in self.life.signers.sign(self.acceptances[-1], code=None).stdout)
         return [f"{each} while a run is gone, after:\n  " + "\n  ".join(self.log) for each in done]
 
     def can_be_recovered(self):

@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
 
+from rackcheck.ledger.campaign import failures_of
 from rackcheck.model import hosts
 from rackcheck.model.criteria import RepairKind
 from rackcheck.model.errors import InputError
@@ -34,7 +35,7 @@ from rackcheck.workflows.run.plan import options
 from rackcheck.workflows.run.visit import Concluded, Controls
 from rackcheck.workflows.sign import amend as attaching
 from rackcheck.workflows.site.history import history_of
-from rackcheck.workflows.site.ledger import load_plugins, open_history, open_site
+from rackcheck.workflows.site.ledger import load_plugins, open_history, open_ledger, open_site
 from rackcheck.workflows.site.status import status_of
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ __all__ = [
     "check",
     "compare",
     "domain_check",
+    "failures",
     "history",
     "load_site",
     "open_run",
@@ -311,6 +313,14 @@ def runs(site: SiteFile | AnyPath) -> "pd.DataFrame":
 
     loaded = _site(site)
     return frames.runs(open_history(loaded), loaded.site.simulator is not None)
+
+
+def failures(site: SiteFile | AnyPath) -> "pd.DataFrame":
+    """One row a failure that the site has had, however many runs saw it, oldest first."""
+    from rackcheck.workflows.site import frames
+
+    loaded = _site(site)
+    return frames.failures(failures_of(open_ledger(loaded, open_history(loaded))), loaded.site.simulator is not None)
 
 
 def status(site: SiteFile | AnyPath) -> "pd.DataFrame":

@@ -78,6 +78,7 @@ def test_memory_that_every_tray_lacks_is_found():
         matrix.Cell("rail-crossed", "half a rack", "before", "together"),
         matrix.Cell("version-skew", "a rack", "before", "together"),
         matrix.Cell("version-skew", "a rack", "last cycle", "together"),
+        matrix.Cell("bmc-firmware-skew", "a rack", "last cycle", "together"),
     ],
     ids=str,
 )

@@ -88,6 +88,7 @@ def test_a_site_that_names_the_risk_is_loaded_and_its_first_screen_says_so():
     first_screen = page.render(results, {}).partition("</header>")[0]
     assert results.verdict == "accepted"
     assert "Leaks were not watched" in first_screen and "its own detectors" in first_screen
+    assert "Leaks were not watched" in page.render(results, {}, rack="r01").partition("</section>")[0]
     assert "Leaks were not watched" not in page.render(small_run(1, **RISK), {})
 
 

@@ -128,7 +128,9 @@ def test_the_page_that_is_sealed_is_the_one_that_the_results_give(run, tmp_path)
     (run / "report.html").write_text("edited")
     for role in ("engineer", "customer"):
         signers.sign(run, role)
-    assert (run / "report.html").read_text() == report
+    sealed = (run / "report.html").read_text()
+    assert sealed.partition("</header>")[2] == report.partition("</header>")[2]
+    assert 'href="signoff/01-engineer.html"' in sealed
     assert all(f"{role}@example.com" in (run / "signoff/02-customer.html").read_text() for role in signers.keys)
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=run, check=True)
     assert "Verified" in signers.verify(run)

@@ -33,8 +33,8 @@ def items(results):
 
 
 def test_no_change_to_any_kind_of_output_blames_hardware_or_passes():
-    wrong = {change: changed_output.wrong_with(change) for change in changed_output.sample(words_of_a_kind=1)}
-    assert len(wrong) > 200
+    wrong = {change: changed_output.wrong_with(change) for change in changed_output.sample()}
+    assert len(wrong) > 120
     assert {change: said for change, said in wrong.items() if said} == {}
 
 

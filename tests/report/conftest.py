@@ -5,6 +5,7 @@ from rackcheck.store import files
 from tests.support.programs import require
 from tests.support.simulation import simulate
 
+SCREENS = {"phone": (390, 844), "desktop": (1280, 800)}
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
@@ -29,6 +30,15 @@ def browser():
     chromium = require("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture(scope="module", params=SCREENS)
+def tab(browser, request):
+    width, height = SCREENS[request.param]
+    context = browser.new_context(viewport={"width": width, "height": height})
+    context.set_default_timeout(10_000)
+    yield context.new_page()
+    context.close()
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ WHEN = datetime(2027, 1, 5, 9, tzinfo=UTC)
 SIGNER = Signer("01-customer", "buyer@example.com", "customer", WHEN, True, ("soak.drift",))
 HOSTILE = """</title></style></svg></pre>"'><img id=planted src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}"""
 _LISTS = ("findings", "diagnoses", "not_tested", "figures", "matrices", "link_maps", "assets", "soak", "steps")
-_LISTS += ("transceivers", "gpu_figures")
+_LISTS += ("transceivers", "gpu_figures", "soak_series")
 
 
 def replicated(results, racks):

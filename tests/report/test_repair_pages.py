@@ -24,7 +24,6 @@ from tests.support.tampering import ALWAYS, swap
 
 LINK = "r02-t03/gpu2/link11"
 FAULTS = (f"nvlink-down:{LINK}", "rail-crossed:r02-t01", "nic-ber:r01-t02/nic1")
-SCREENS = {"phone": (390, 844), "desktop": (1280, 800)}
 
 
 @pytest.fixture(scope="module")
@@ -48,14 +47,6 @@ def home(tmp_path_factory):
     rackcheck("run", "--site", bad, *nightly, "--out", runs / "bad", code=1)
     rackcheck("report", runs / "first", "--work-order", "--rack", "r02", "--site", bad, "--out", home / "order.html")
     return home
-
-
-@pytest.fixture(scope="module", params=SCREENS)
-def tab(browser, request):
-    width, height = SCREENS[request.param]
-    context = browser.new_context(viewport={"width": width, "height": height})
-    yield context.new_page()
-    context.close()
 
 
 def visit(tab, path):
@@ -138,7 +129,7 @@ def test_a_limit_that_noise_has_widened_shows_both_values(tab, noisy_soak):
     link = visit(tab, path).locator('a[href="#limit-soak.drift"]').first
     assert applied > 4 and f"{applied:g}" in link.locator("xpath=ancestor::tr").text_content()
     cells = tab.locator('[id="limit-soak.drift"] td').all_inner_texts()
-    assert (cells[1], cells[4].rstrip(" %").rpartition(" ")[2]) == ("2.5", f"{applied:g}")
+    assert (cells[1], cells[4].rstrip(" %").rpartition(" ")[2]) == ("at most 2.5", f"{applied:g}")
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +173,8 @@ def test_the_index_the_status_and_the_reports_lead_to_each_other(tab, home):
     assert badge["x"] + badge["width"] < tab.viewport_size["width"]
     tab.locator(".runs li", has_text=", signed").locator("a").click()
     assert "engineer@example.com" in tab.inner_text("#signed")
-    tab.click("text=Site status")
+    assert "Site status" not in tab.inner_text("nav")
+    visit(tab, home / "runs/bad/report.html").click("text=Site status")
     assert tab.url == (home / "runs/status.html").as_uri()
     lapsed = visit(tab, home / "runs/status.html").locator(".lapsed").first.inner_text()
     for words in ("engineer@example.com", "Failing since\n2027-01-04", "retest RUNS/fixed"):
@@ -240,7 +232,7 @@ def chain(tmp_path_factory):
 def test_a_chain_of_retests_keeps_its_failures_waiver_and_cables_in_view(tab, chain):
     last, certificate = chain
     for path in (last / "report.html", certificate / "report.html"):
-        earlier = visit(tab, path).locator("#earlier + div").inner_text()
+        earlier = "".join(visit(tab, path).locator("#earlier + div, #earlier + div + details").all_inner_texts())
         assert "and 1 run before it" in earlier and "a reseat repair of r01-t03 was stated" in earlier
         assert "agreed" in tab.locator("#waivers ~ article").first.inner_text()
     assert "leaf-r01-0" in visit(tab, last / "report.html").locator("#cables ~ *:has(table)").first.text_content()

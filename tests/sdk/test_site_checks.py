@@ -57,7 +57,9 @@ def test_the_example_is_judged_shown_waived_and_verified(tmp_path, says, monkeyp
     assert (item["part"], item["code"], item["action"]) == ("r01-t03", NAME, "Call the storage team")
     page = (folder / "report.html").read_text()
     assert re.search(r'id="other-figures".*?4\.25<td>r01-t03.*?12\.5', page, re.S)
-    assert re.search(rf'{NAME}</b><td class="n">10<.*The site file', page.partition('id="criteria"')[2])
+    assert re.search(
+        rf'{NAME}</b><td class="n"><small>[a-z ]+</small> 10<.*The site file', page.partition('id="criteria"')[2]
+    )
 
     site.write_text(site.read_text().replace("at_least = 10", "at_least = 1"))
     rackcheck("score", folder, code=1)

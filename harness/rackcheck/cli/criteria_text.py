@@ -1,7 +1,6 @@
 """What `rackcheck criteria` prints and writes."""
 
 import json
-from dataclasses import astuple
 from pathlib import Path
 
 from rackcheck.cli import terminal
@@ -37,8 +36,11 @@ def show(criteria: Criteria, site: Site | None) -> None:
         f"{hardware.link_gbyte_s:g} GB/s, and {nic_gbit_s:,g} Gb/s of scale-out. Soak: "
         f"{criteria.method.soak_hours:g} h.\n"
     )
-    rows = map(astuple, limits.limit_rows(criteria.limits, criteria, site))
-    console.print(table(["Limit", "Fail", "Warn", "Weight", "Basis", "Source"], rows))
+    rows = [
+        [row.name + " (a setting)" * row.is_setting, row.fail, row.warn, row.weight, row.basis, row.source]
+        for row in limits.limit_rows(criteria.limits, criteria, site)
+    ]
+    console.print(table(["Limit", "To pass", "For no warning", "Weight", "Basis", "Source"], rows))
     console.print(f"\nDigest: {criteria.digest}")
 
 

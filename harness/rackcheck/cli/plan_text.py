@@ -121,10 +121,12 @@ def show(plan: Plan, summary: PlanSummary, unpinned: Sequence[str]) -> None:
     partners = f", paired with {hosts.fold(summary.partners)}" if summary.partners else ""
     say(
         f"{summary.site}{simulated_mark(summary.simulated)}: {summary.profile} of {hosts.fold(summary.racks)} "
-        f"({counted(len(summary.racks), 'rack')} of {summary.generation}){partners}\n"
+        f"({counted(len(summary.racks), f'{summary.generation.upper()} rack')}){partners}\n"
     )
-    rows = [[each.phase, len(each.checks), duration(each.hours), f"{each.rack_hours:.1f}"] for each in phases]
-    total = ["In all", sum(len(each.checks) for each in phases), duration(summary.hours), f"{summary.rack_hours:.1f}"]
+    rows = [
+        [each.phase, len(summary.checks_of(each)), duration(each.hours), f"{each.rack_hours:.1f}"] for each in phases
+    ]
+    total = ["In all", len(summary.limits_by_check), duration(summary.hours), f"{summary.rack_hours:.1f}"]
     table = tables.table(["Phase", "Checks", "Takes", "Rack-hours"], [*rows, total])
     for column in table.columns[1:]:
         column.justify = "right"
@@ -139,4 +141,4 @@ def show(plan: Plan, summary: PlanSummary, unpinned: Sequence[str]) -> None:
     if not summary.can_accept:
         say("This run can pass, but it cannot accept a rack.")
     if summary.not_tested:
-        say(f"Not tested: {'; '.join(each.what for each in summary.not_tested)}")
+        say(f"Not examined: {'; '.join(each.what for each in summary.not_tested)}")

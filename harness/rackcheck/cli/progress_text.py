@@ -1,13 +1,13 @@
 """What `watch`, `wait` and `stop` print."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from rich.console import Group
 from rich.text import Text
 
 from rackcheck.cli import terminal
 from rackcheck.model.finding import Verdict
-from rackcheck.model.progress import RunProgress, RunState
+from rackcheck.model.progress import SILENCE, RunProgress, RunState
 from rackcheck.model.wording import simulated_mark
 from rackcheck.report.html import pages
 from rackcheck.report.terminal import printable, styled, table
@@ -15,7 +15,6 @@ from rackcheck.store.controller import LOG
 from rackcheck.store.run_folder import RunFolder
 
 _FAULTS_SHOWN = 8
-_SILENCE = timedelta(minutes=3)
 
 
 def screen(progress: RunProgress, height: int | None = None) -> Group:
@@ -26,7 +25,7 @@ def screen(progress: RunProgress, height: int | None = None) -> Group:
         Text(printable(title), "bold"),
         Text.assemble(styled(progress.verdict) if progress.verdict else state, ": ", pages.headline(progress)),
     ]
-    if progress.state is RunState.RUNNING and (silent := datetime.now(UTC) - progress.written) > _SILENCE:
+    if progress.state is RunState.RUNNING and (silent := datetime.now(UTC) - progress.written) > SILENCE:
         since = pages.duration(silent.total_seconds() / 3600)
         top.append(Text(f"Its controller holds the lock, but has written nothing for {since}.", "yellow"))
     faults = [

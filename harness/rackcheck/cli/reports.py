@@ -38,10 +38,11 @@ def report(
     from rackcheck.cli.terminal import warn
     from rackcheck.report.exports import spreadsheets
     from rackcheck.report.exports import vendor_case as rma
-    from rackcheck.report.html import one_rack, page
+    from rackcheck.report.html import one_rack
     from rackcheck.report.html import pages as order
     from rackcheck.store import files, seal
     from rackcheck.store.run_folder import REPORT, RunFolder
+    from rackcheck.workflows.pages import copy_of_report, write_pages
     from rackcheck.workflows.results import results_to_show
 
     if bundle is not None and (csv or rack is not None):
@@ -63,7 +64,7 @@ def report(
     if whole and out is None and (is_as_stored or not folder.is_sealed):
         if not folder.is_sealed:
             with folder.locked():
-                files.write(run / REPORT, page.render(results, files.runbooks()))
+                write_pages(run, results)
         print(run / seal.SIGNOFF / f"{signers[-1].stem}.html" if signers else run / REPORT)
         return
 
@@ -99,7 +100,7 @@ def report(
         content = render(results if rack is None else one_rack.only(results, rack), signers)
     else:
         base = os.path.relpath(run.resolve(), target.parent.resolve())
-        content = page.render(results, files.runbooks(), signers, rack, f"{base}/")
+        content = copy_of_report(run, results, signers, rack, f"{base}/")
     files.write(target, content)
     print(target)
 

@@ -12,6 +12,16 @@ from rackcheck.model.errors import InputError
 from rackcheck.model.wording import counted, simulated_mark
 
 
+def _refresh_status(run: Path) -> None:
+    from rackcheck.cli.terminal import paperwork
+    from rackcheck.store.run_folder import RunFolder
+    from rackcheck.workflows.site.status import refresh
+
+    if (run / "visits.json").is_file():
+        with paperwork() as observer:
+            refresh(RunFolder(run).site_file(), observer)
+
+
 def waive(
     run: o.RunArgument,
     part: Annotated[str, Option(help="A part on the punch list, or the place of a finding.")],
@@ -37,6 +47,7 @@ def waive(
     folder = RunFolder.open(run)
     if withdraw:
         withdraw_waiver(folder, part, reason)
+        _refresh_status(run)
         terminal.say(f"The waiver of {part} is withdrawn. What it covered is open again: see rackcheck status.")
         return
     if approver is None or expires is None:
@@ -44,6 +55,7 @@ def waive(
     with folder.locked(), terminal.paperwork() as observer:
         waiver = waiving.waive(folder, part, check, reason, approver, expires.date(), output_read)
         results, work_left = waiving.conclude(folder, observer)
+    _refresh_status(run)
     terminal.conclude(folder, results)
     terminal.say(f"Waived until {waiver.expires}: {counted(len(waiver.covers), 'finding')} of {part}.")
     if waiver.missing:
@@ -83,6 +95,7 @@ def sign(
     load_plugins(plugin or ())
     with paperwork() as observer:
         statement = signing.sign(run, key.expanduser(), identity, role, accept_provisional, observer)
+    _refresh_status(run)
     kind = "an acceptance" if statement.signer.acceptance else "a record, not an acceptance"
     print(f"{identity} signed as {role}: {statement.verdict}{', SIMULATED' if statement.simulated else ''} ({kind})")
     print(f"Signed report: {run / 'signoff' / statement.signer.stem}.html")

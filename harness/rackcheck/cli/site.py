@@ -104,14 +104,15 @@ def status(
     certificate: Annotated[
         Path | None, Option(help="Roll the signed runs into a site certificate in this new folder.")
     ] = None,
+    summary: Annotated[
+        bool, Option("--summary", help="Show only the first-pass yield, times and failures, for each delivery.")
+    ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Show each rack's stage, open items and signatures, and write the site's status page."""
     from rackcheck.cli import terminal
-    from rackcheck.report.html.pages import render_status
-    from rackcheck.report.terminal import show_status
+    from rackcheck.report.terminal import show_status, show_summary
     from rackcheck.store import files
-    from rackcheck.store.run_folder import REPORT
     from rackcheck.workflows.sign import certificate as certifying
     from rackcheck.workflows.site.ledger import open_site
     from rackcheck.workflows.site.status import write
@@ -120,11 +121,13 @@ def status(
     standing, page = write(loaded)
     if certificate and not standing.obstacles:
         certifying.write(loaded, standing, certificate)
-        files.write(certificate / REPORT, render_status(standing, certificate=True))
     if as_json:
-        print(files.to_json(standing).decode(), end="")
+        print(files.to_json(standing.summary if summary else standing).decode(), end="")
     else:
-        show_status(terminal.console(), standing)
+        if summary and standing.summary:
+            show_summary(terminal.console(), standing.summary)
+        else:
+            show_status(terminal.console(), standing)
         print(f"Page: {page}")
         if certificate:
             print(

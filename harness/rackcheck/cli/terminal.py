@@ -22,7 +22,7 @@ from rackcheck.model.plan import Plan
 from rackcheck.model.progress import fault_key, is_fault
 from rackcheck.model.results import Results
 from rackcheck.model.step import Step
-from rackcheck.model.wording import simulated_mark
+from rackcheck.model.wording import counted, simulated_mark
 from rackcheck.report import terminal
 from rackcheck.store import files
 from rackcheck.store.run_folder import REPORT, RunFolder
@@ -183,7 +183,8 @@ def progress(plan: Plan, folder: RunFolder, now: Callable[[], datetime]) -> Iter
     """A live table on a terminal, and otherwise one plain line as each rack enters a phase or meets a problem."""
     simulated = " (simulated)" if plan.simulated else ""
     say(
-        f"{plan.site.name}{simulated}: {plan.scope.profile} of {len(plan.scope.racks)} {plan.site.generation} racks, "
+        f"{plan.site.name}{simulated}: {plan.scope.profile} of "
+        f"{counted(len(plan.scope.racks), f'{plan.site.generation.upper()} rack')}, "
         f"in {folder.path}"
     )
     doing = dict.fromkeys((domain.name for domain in plan.domains), "")

@@ -181,19 +181,19 @@ class _Comparison:
                 return None
             value, how = slowest, "in one fresh measurement"
         message = (
-            f"{self.what or fresh.name} is {amount(value, fresh.unit)} {how}, "
-            f"under the limit of {amount(fresh.floor, fresh.unit)}"
+            f"{self.what or fresh.name} is {amount(*fresh.as_shown(value))} {how}, "
+            f"under the limit of {amount(*fresh.as_shown(fresh.floor))}"
         )
         return Finding(Status.FAIL, fresh.where, message, round(value, 3), fresh.floor, fresh.unit, metric=fresh.name)
 
     def _finding(self, part: Part, gap: Gap, figure: Measurement) -> Finding:
         value = value_of(figure, self.rule)
-        message = f"{self.what or figure.name} is {amount(value, figure.unit)}"
+        message = f"{self.what or figure.name} is {amount(*figure.as_shown(value))}"
         if figure is not part.figure:
             message += f" in {counted(len(figure.samples), 'fresh measurement')}"
         side = "below" if value < gap.level else "above"
         source = gap.baseline.origin if gap.baseline else counted(len(gap.peers), "peer")
-        message += f", {abs(gap.percent):.1f}% {side} the {amount(gap.level, figure.unit)} of {source}"
+        message += f", {abs(gap.percent):.1f}% {side} the {amount(*figure.as_shown(gap.level))} of {source}"
         if other_software := sorted({peer.figure.software for peer in gap.peers} - {figure.software}):
             message += f"; it has {figure.software}, and some of them have {other_software[0]}"
         if gap.edge_percent > (gap.limit.fail or 0):

@@ -16,15 +16,17 @@ from rackcheck.sdk.check import ANY, OPTICS, Cause
 _UNKNOWN = Asset("")
 
 
-def position(plan: Plan, part: str, places: Mapping[str, Asset]) -> str:
+def position(plan: Plan, part: str, places: Mapping[str, Asset], is_supply: bool = False) -> str:
     """Gives one number for the tray: its slot, as the GPUs or the BMC read it from the rack.
 
     nvidia-smi also has a tray index, which starts at 0 and skips the switch trays. Beside the slot, it misleads.
     """
     host, *inside = part.split("/")
     if (rack := plan.site.rack_of.get(host)) is None:
-        shelved = (each for each in plan.site.racks if host in each.shelves)
-        return "".join(f"rack {each.name}, power shelf {each.shelves.index(host) + 1} as listed" for each in shelved)
+        for each in (each for each in plan.site.racks if host in each.shelves):
+            bay = f", bay {inside[0].removeprefix('psu')} as its BMC numbers them" if is_supply and inside else ""
+            return f"rack {each.name}, power shelf {each.shelves.index(host) + 1} as listed{bay}"
+        return ""
     if host in rack.switch_trays:
         listed = f"switch tray {rack.switch_trays.index(host) + 1} of {len(rack.switch_trays)} as listed"
         serial = places.get(host, _UNKNOWN).serial
@@ -191,7 +193,7 @@ def _diagnosis(plan: Plan, causes: Mapping[str, Cause], clues: list[_Clue], plac
         status=max((clue.finding.status for clue in clues), key=lambda status: status.severity),
         kind=FaultKind.HARDWARE if unexplained else cause.kind,
         confidence=Confidence.NARROWED if vague or Place.of(root.part).is_joint else cause.confidence,
-        position=position(plan, root.part, places),
+        position=position(plan, root.part, places, root.cause == "power-supply"),
         detail="; ".join((lead + root.finding.message, *from_bmc)),
         action=action,
         racks=tuple(dict.fromkeys(rack for clue in clues for rack in clue.finding.racks or ())),

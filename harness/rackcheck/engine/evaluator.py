@@ -220,7 +220,11 @@ class Evaluator:
             is_busy = self.plan.policy.in_service and self.state.busy.intersection(domain.trays)
             if not run.check.optional and spoken.isdisjoint(domain.racks) and not is_busy:
                 findings += normalize(run, [Finding(Status.SKIPPED, domain.name, "there was nothing for it to judge")])
-        artifacts = tuple(item for item in items if not isinstance(item, Finding | Fact))
+        artifacts = tuple(
+            replace(item, check=run.check.name) if isinstance(item, Untested) else item
+            for item in items
+            if not isinstance(item, Finding | Fact)
+        )
         facts = tuple(item for item in items if isinstance(item, Fact))
         kept = carried(run, self._parent, name, {rack for each in answer.due for rack in each.racks}, findings)
         return CheckResult(run.check.name, name, (*kept.findings, *findings), (*kept.artifacts, *artifacts), facts)

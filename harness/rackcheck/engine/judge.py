@@ -28,7 +28,7 @@ from rackcheck.engine.repair_cards import with_costs
 from rackcheck.engine.rollout import rollout_of
 from rackcheck.engine.stored_findings import judge_digest
 from rackcheck.engine.unplanned_evidence import judge_unplanned
-from rackcheck.engine.verdict import fabric_verdict, hours_of, score, verdict_of, waived_unmeasured, worst
+from rackcheck.engine.verdict import fabric_verdict, hours_of, score, scored_tests, verdict_of, waived_unmeasured, worst
 from rackcheck.ledger import parts
 from rackcheck.ledger.events import events_of
 from rackcheck.ledger.failure_history import earlier_failures
@@ -47,10 +47,12 @@ from rackcheck.model.artifacts import (
     Matrix,
     Measurement,
     ProgramVersion,
+    SoakSeries,
     SoakTrace,
     Trained,
     Transceiver,
     Untested,
+    fleet_of,
 )
 from rackcheck.model.criteria import Criteria
 from rackcheck.model.finding import (
@@ -67,15 +69,16 @@ from rackcheck.model.finding import (
 )
 from rackcheck.model.plan import Plan, RetestScope
 from rackcheck.model.profile import Profile
-from rackcheck.model.results import Attachment, FabricResult, RackResult, Results, Retest, StepResult
+from rackcheck.model.results import Attachment, FabricResult, RackResult, Results, Retest, Soaked, StepResult
 from rackcheck.model.site import FABRIC
 from rackcheck.model.step import ExitReason, Record, Visit
 from rackcheck.model.waiver import missing_trays
-from rackcheck.model.wording import some_of
+from rackcheck.model.wording import listed, some_of
 from rackcheck.sdk import unavailable_checks
 from rackcheck.sdk.context import NOT_IMPORTED
 from rackcheck.sdk.evidence import Evidence
 from rackcheck.sdk.spans import covered_units
+from rackcheck.store.criteria_file import published_figures
 from rackcheck.store.memory import MemoryStore
 
 T = TypeVar("T")
@@ -218,10 +221,14 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
     retest, items = evaluator.state.retest, diagnose(plan, causes, findings, artifacts(Asset))
     parent_assets = retest.parent_assets if retest else {}
     diagnoses = repair_cards.complete(plan, items, findings, evaluator.state.artifacts, parent_assets, records)
-    racks = {
-        rack: replace(_rack(plan, rack, by_rack, diagnoses), held_hours=held, loaded_hours=loaded)
-        for rack, (held, loaded) in hours_of(plan, records).items()
-    }
+    racks, soaked_hours = {}, {trace.where: trace.hours for trace in artifacts(SoakTrace)}
+    for name, (held, loaded) in hours_of(plan, records).items():
+        rack = _rack(plan, name, by_rack, diagnoses)
+        soaks = parent.racks[name].soaks if parent and name in parent.racks else ()
+        if (hours := soaked_hours.get(rack.domain)) and not evaluator.view.carries(plan.domain_of[name], Phase.SOAK):
+            soaks += (Soaked(plan.scope.id, hours, rack.phases[Phase.SOAK].good),)
+        racks[name] = replace(rack, held_hours=held, loaded_hours=loaded, soaks=soaks)
+    of_whole_racks = (each for each in artifacts(Measurement) if host_of(each.where) not in plan.site.rack_of)
     covers = _covers(evaluator, parent)
     waived = [f for f in findings if f.status is Status.WAIVED]
     return Results(
@@ -259,6 +266,9 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         counts=tuple({(each.where, each.source): each for each in artifacts(Counts)}.values()),
         cables=artifacts(Cable),
         soak=artifacts(SoakTrace),
+        soak_series=artifacts(SoakSeries),
+        fleet=fleet_of((*of_whole_racks, *plan.earlier.peers)),
+        published=published_figures(plan.site.generation) if plan.shape.published else {},
         training=artifacts(Trained),
         gauges=artifacts(Gauges),
         attachments=contents.attachments,
@@ -357,6 +367,8 @@ def _rack(plan: Plan, name: str, by_rack: dict[str, list[Finding]], diagnoses: S
         rack.trays,
         rack.switch_trays,
         tuple(tray for tray in rack.trays if tray in unusable),
+        scale_up_tests=tuple(scored_tests(scored, DataPath.SCALE_UP)),
+        scale_out_tests=tuple(scored_tests(scored, DataPath.SCALE_OUT)),
     )
 
 
@@ -384,11 +396,12 @@ def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Unt
     skipped: dict[tuple[str, tuple[str, ...]], dict[str, None]] = defaultdict(dict)
     for finding in (finding for finding in findings if finding.status is Status.SKIPPED and not finding.earlier):
         reason = NOT_IMPORTED if finding.skip is SkipReason.NOT_IMPORTED else finding.message
-        of_fabric = f"some of {finding.check}" if finding.check in measured else finding.check
+        of_fabric = f"part of {finding.check}" if finding.check in measured else finding.check
         skipped[reason, finding.racks or ()][finding.phase if finding.racks else of_fabric] = None
     gaps = []
     for (reason, racks), what in skipped.items():
-        gaps.append(Untested(f"some of {', '.join(what)}" if racks else ", ".join(what), reason, racks))
+        of_phases = f"tests of the {listed(list(what))} phase{'s' if len(what) > 1 else ''}"
+        gaps.append(Untested(of_phases if racks else ", ".join(what), reason, racks))
     merged: dict[Untested, dict[str, None]] = defaultdict(dict)
     for item in (*gaps, *(replace(each, unavailable=not each.added_since) for each in artifacts)):
         merged[replace(item, racks=())] |= dict.fromkeys(item.racks)

@@ -7,10 +7,12 @@ from dataclasses import replace
 from rackcheck.model import hosts
 from rackcheck.model.finding import Finding, Place, Status, host_of
 from rackcheck.model.plan import Plan
-from rackcheck.sdk.check import Check
+from rackcheck.sdk.check import Check, CheckStage
 from rackcheck.sdk.context import Context
 
 _INDIRECT_FILES = 2
+_SUPPORTING = ("identity", "fingerprint", "host-fingerprint", "optional-programs", "job-step", "adaptive-routing")
+"""How the names of the steps begin that many checks read beside their own."""
 
 
 def normalize(run: Context, findings: list[Finding]) -> list[Finding]:
@@ -32,7 +34,8 @@ def normalize(run: Context, findings: list[Finding]) -> list[Finding]:
             cause=cause,
             unavailable=bool(known and known.unavailable) and finding.status is not Status.FAIL,
             part=(finding.part or finding.where) if bad else None,
-            evidence=() if finding.status is Status.SKIPPED else _evidence(run, files, finding.where),
+            evidence=() if finding.status is Status.SKIPPED else _evidence(run, files, finding),
+            shown_in="",
         )
         stamped.append(_excuse(run, filled))
     return stamped
@@ -44,25 +47,33 @@ def _is_a_new_fault(finding: Finding) -> bool:
 
 
 def _files_by_place(run: Context) -> dict[str, list[str]]:
-    """The evidence files of the steps that the check read, by host and by domain."""
+    """The evidence files of the steps that the check read, by host, domain and unit. The most telling come first."""
+    records = list(run.cited.values())
+    if run.check.stage is CheckStage.WATCH:
+        # It is the later of two readings that shows what a load did.
+        records.sort(key=lambda record: record.started, reverse=True)
+    records.sort(key=lambda record: (record.step.ref.name.startswith(_SUPPORTING), not record.step.kind.is_load))
     files: dict[str, list[str]] = defaultdict(list)
-    for record in run.cited.values():
+    for record in records:
         named, own = record.step.hosts, record.files
-        for place in {*named, *(run.plan.domain_of[host].name for host in named if host in run.plan.domain_of)}:
+        domains = (run.plan.domain_of[host].name for host in named if host in run.plan.domain_of)
+        for place in {*named, *domains, str(record.step.ref.scope)}:
             files[place] += own
     return files
 
 
-def _evidence(run: Context, files: dict[str, list[str]], where: str) -> tuple[str, ...]:
+def _evidence(run: Context, files: dict[str, list[str]], finding: Finding) -> tuple[str, ...]:
     """The steps that ran there. Where none did, the last that ran elsewhere, such as a query of Slurm."""
-    plan = run.plan
+    plan, attempts = run.plan, run.evidence.attempts(finding.shown_in) if finding.shown_in else ()
+    showing = attempts[-1].files if attempts else ()
     first, *others = (
-        plan.domain_of[name].name if name in plan.scope.racks else name for name in Place.of(where).members
+        plan.domain_of[name].name if name in plan.scope.racks else name for name in Place.of(finding.where).members
     )
     if own := [file for file in files.get(first, ()) if all(file in files.get(name, ()) for name in others)]:
-        return tuple(own)
+        return tuple(dict.fromkeys((*showing, *own)))
     elsewhere = [record for record in run.cited.values() if record.step.ref.scope.members[0] != first]
-    return tuple(file for record in elsewhere[-_INDIRECT_FILES:] for file in record.files)[-_INDIRECT_FILES:]
+    indirect = [file for record in elsewhere[-_INDIRECT_FILES:] for file in record.files][-_INDIRECT_FILES:]
+    return showing or tuple(sorted(indirect, key=lambda file: file.endswith(".err.gz")))
 
 
 def _excuse(run: Context, finding: Finding) -> Finding:

@@ -56,8 +56,7 @@ def rollout_of(plan: Plan, assets: Sequence[Asset], figures: Sequence[Measuremen
         before, others = past.get((figure.name, figure.setup, figure.where)), rest[figure.name, figure.setup]
         beside_its_past = percent(figure.value, before.value if before else None)
         beside_the_rest = percent(figure.value, median(others) if others else None)
-        rows.append(
-            RolloutRow(figure.where, figure.name, round(figure.value, 1), figure.unit, beside_its_past, beside_the_rest)
-        )
+        value, unit = figure.as_shown(figure.value)
+        rows.append(RolloutRow(figure.where, figure.name, round(value, 1), unit, beside_its_past, beside_the_rest))
     changes = tuple(dict.fromkeys(change for own in upgrades.values() for change in own))
     return Rollout(changes, tuple(upgrades), tuple(sorted(rows, key=lambda row: row.where)))

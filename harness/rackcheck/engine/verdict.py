@@ -53,16 +53,22 @@ def worst(findings: Iterable[Finding]) -> Status:
     return max((finding.status for finding in findings), key=lambda status: status.severity)
 
 
-def score(findings: Sequence[Finding], path: DataPath) -> float | None:
-    """The weighted mean of each check's worst figure as a percentage of its floor, so 100 is at the floors.
-
-    A rack does not score well on the part of its tests that happened to run.
-    """
+def scored_tests(findings: Sequence[Finding], path: DataPath) -> dict[str, tuple[float, float]]:
+    """By check: its worst figure as a share of its floor, and its weight."""
     ratios: dict[str, tuple[float, float]] = {}
     for finding in findings:
         if finding.path is path and finding.weight and finding.value is not None and finding.limit:
             ratio = (finding.value / finding.limit, finding.weight)
             ratios[finding.check] = min(ratio, ratios.get(finding.check, ratio))
+    return ratios
+
+
+def score(findings: Sequence[Finding], path: DataPath) -> float | None:
+    """The weighted mean of each check's worst figure as a percentage of its floor, so 100 is at the floors.
+
+    A rack does not score well on the part of its tests that happened to run.
+    """
+    ratios = scored_tests(findings, path)
     weights = sum(weight for _, weight in ratios.values())
     mean = 100 * sum(ratio * weight for ratio, weight in ratios.values()) / weights if weights else None
     partial = any(f.phase == path.value and f.status in _UNMEASURED for f in findings)

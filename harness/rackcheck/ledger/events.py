@@ -111,6 +111,7 @@ class RackInRun:
     """When the run was done with it, in the ledger's time."""
     soak_hours: float | None = None
     """What a retest owed, if that was a soak."""
+    held_hours: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +150,7 @@ class RunEvents:
     serviced: tuple[str, ...] = ()
     """The repaired trays that it tested in service."""
     baseline_moves: dict[str, datetime] = field(default_factory=dict)
+    fabric_verdict: Verdict | None = None
     format: int = 2
 
     @property
@@ -184,7 +186,14 @@ def events_of(
         criteria_digest=results.criteria_digest,
         verdict=results.verdict,
         racks={
-            name: RackInRun(rack.trays, rack.unit, rack.verdict, reader.done_with[name], owed.get(rack.domain) or None)
+            name: RackInRun(
+                rack.trays,
+                rack.unit,
+                rack.verdict,
+                reader.done_with[name],
+                owed.get(rack.domain) or None,
+                rack.held_hours,
+            )
             for name, rack in results.racks.items()
         },
         observed=_merged((*reader.observations(), *of_partners)),
@@ -208,6 +217,7 @@ def events_of(
         requirements=requirements,
         serviced=results.serviced,
         baseline_moves=results.baseline_moves,
+        fabric_verdict=results.fabric.verdict,
     )
 
 

@@ -36,8 +36,15 @@ def earlier_failures(
     for key, groups in by_item.items():
         # A fault can come back under another check, or in a test that ended too soon to take the first one's place.
         latest = max(groups, key=lambda group: group[0].seen)
-        lines += [_line(group, waivers, group is not latest or key in found_now) for group in groups]
+        for group in groups:
+            if group is latest or not all(map(_only_changed_its_status, group)):
+                lines.append(_line(group, waivers, group is not latest or key in found_now))
     return tuple(sorted(lines, key=lambda each: (each.seen, each.part)))
+
+
+def _only_changed_its_status(failure: Failure) -> bool:
+    """With no repair and no pass between, as when it was waived. The later line tells all of it."""
+    return failure.outcome is FailureOutcome.FAILED_AGAIN and not (failure.changes or failure.passed_in)
 
 
 def _line(group: list[Failure], waivers: Sequence[Waiver], has_recurred: bool) -> EarlierFailure:
@@ -79,6 +86,7 @@ def _line(group: list[Failure], waivers: Sequence[Waiver], has_recurred: bool) -
         waived,
         since,
         bool(standing) and all(each.is_repaired for each in standing),
+        max((each.passed_in for each in group if each.passed_in), default=None),
     )
 
 

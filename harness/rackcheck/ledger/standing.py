@@ -109,7 +109,10 @@ def fabric_standing(ledger: Ledger, name: str, basis: RunEvents | None = None) -
     )
     passed = not basis.verdict.exit_code
     changed = tuple(ledger.changed_requirements(basis, FABRIC))
-    return Standing(name, _stage(own, passed and not changed, basis.is_signed), basis, own, passed, changed)
+    # A run in which a rack failed may accept the fabric, but is signed only as a record.
+    is_accepted = passed or (basis.fabric_verdict is not None and not basis.fabric_verdict.exit_code)
+    stage = _stage(own, is_accepted and not changed, passed and basis.is_signed)
+    return Standing(name, stage, basis, own, passed, changed)
 
 
 def _stage(states: tuple[State, ...], accepted: bool, signed: bool) -> Stage:

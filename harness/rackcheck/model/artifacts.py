@@ -1,9 +1,9 @@
 """What checks collect for the report and for later runs, beside their findings."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, median
 
 from rackcheck.model.finding import DataPath, Status
 
@@ -31,6 +31,34 @@ class Measurement:
     @property
     def value(self) -> float:
         return fmean(self.samples)
+
+    def as_shown(self, value: float) -> tuple[float, str]:
+        return as_shown(self.name, value, self.unit)
+
+
+def as_shown(name: str, value: float, unit: str) -> tuple[float, str]:
+    """A figure's value, with the unit in which people read it. A NIC is rated in Gb/s."""
+    return (8 * value, "Gb/s") if (name, unit) == ("links.bandwidth", "GB/s") else (value, unit)
+
+
+@dataclass(frozen=True, slots=True)
+class FleetFigure:
+    """A figure over the racks of a run and the site's accepted ones, where they had the same set-up."""
+
+    name: str
+    setup: str
+    median: float
+    racks: int
+
+
+def fleet_of(figures: Iterable[Measurement]) -> tuple[FleetFigure, ...]:
+    alike = defaultdict(list)
+    for figure in (each for each in figures if each.samples):
+        alike[figure.name, figure.setup].append(figure)
+    return tuple(
+        FleetFigure(name, setup, median(each.value for each in own), len({rack for each in own for rack in each.racks}))
+        for (name, setup), own in alike.items()
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,6 +266,20 @@ class SoakTrace:
 
 
 @dataclass(frozen=True, slots=True)
+class SoakSeries:
+    """One quantity of each GPU or NIC of a domain, through its soak. A point is the worst since the one before."""
+
+    where: str
+    title: str
+    unit: str
+    hours: tuple[float, ...]
+    rows: dict[str, tuple[int | None, ...]]
+    """By place."""
+    limit: float | None = None
+    is_floor: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Untested:
     """Something that the run did not cover, and did not have to."""
 
@@ -252,6 +294,8 @@ class Untested:
     """rackcheck has gained these checks since the run was planned."""
     leaves_leaks_unwatched: bool = False
     """The racks were loaded with some of their leak sensors unread."""
+    check: str = field(default="", compare=False)
+    """The check that said so. The engine fills it in."""
 
 
 LEFT_OUT = "left out by the site"
@@ -271,6 +315,7 @@ Artifact = (
     | Counts
     | Cable
     | SoakTrace
+    | SoakSeries
     | Untested
     | ErrorHistory
     | Transceiver

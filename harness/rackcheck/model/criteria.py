@@ -31,6 +31,8 @@ class Limit(Table):
     basis: Annotated[Basis, AnyCase]
     name: str = Field("", exclude=True)
     """Its key among the limits. `Plan.limit` fills it in, so that a finding can say what judged it."""
+    is_floor: bool | None = None
+    """It is set for one that a check declares itself. limit_uses.py has the shipped ones."""
 
     @property
     def is_share(self) -> bool:
@@ -47,6 +49,15 @@ class Limit(Table):
     def _times(self, factor: float, unit: str) -> "Limit":
         fail, warn = (None if value is None else round(value * factor, 2) for value in (self.fail, self.warn))
         return self.model_copy(update={"unit": unit, "fail": fail, "warn": warn})
+
+
+class Published(Table):
+    """A figure that others have measured."""
+
+    low: float
+    high: float | None = None
+    unit: str
+    source: str
 
 
 class Hardware(Table):

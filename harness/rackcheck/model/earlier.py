@@ -1,6 +1,6 @@
 """What a run takes from the site's earlier runs: failures, peers and baselines. It is copied into the run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -155,6 +155,11 @@ class Failure:
         return change.is_repair and change.kind in _REPLACEMENTS and self.findings[0].phase in change.phases
 
 
+def own_serial(serials: Sequence[str]) -> str:
+    """The serial of a part that failed. Where a whole tray was blamed, those of its GPUs and NICs are not it."""
+    return serials[0] if len(serials) == 1 else ""
+
+
 @dataclass(frozen=True, slots=True)
 class EarlierFailure:
     """One line of a rack's history, for the report and the certificate."""
@@ -174,6 +179,16 @@ class EarlierFailure:
     """What has changed since, and how it ended, in words."""
     is_repaired: bool = False
     """It stands only because no test has looked since its repair."""
+    passed_in: str | None = None
+    """The first run that tested it as hard, and did not find it."""
+
+    @property
+    def serial(self) -> str:
+        return own_serial(self.serials)
+
+    @property
+    def is_open(self) -> bool:
+        return self.outcome is FailureOutcome.STANDS and not self.waived
 
 
 @dataclass(frozen=True, slots=True)

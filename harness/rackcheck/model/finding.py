@@ -1,6 +1,6 @@
 """Findings say what was measured and where; diagnoses say what to fix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 
@@ -186,6 +186,8 @@ class Finding:
     """The check lacked a program, a right or an access. That says nothing of the rack."""
     program: str = ""
     """The one whose output was not understood."""
+    shown_in: str = field(default="", compare=False)
+    """The id of the step that shows it, where a check reads many. The engine puts that first in `evidence`."""
 
 
 class Confidence(StrEnum):

@@ -320,9 +320,15 @@ class PlanSummary:
     hours: float
     rack_hours: float
     limits: tuple[str, ...]
-    """The names of those that belong to its phases."""
+    """The names of those that will judge it."""
+    limits_by_check: dict[str, tuple[str, ...]]
+    """It has only the checks that will find something to judge at this site."""
     not_tested: tuple[Untested, ...]
     """What is already known to be left out. A run may find more that the site lacks."""
+
+    def checks_of(self, phase: PhaseSummary) -> dict[str, str]:
+        """Those that this site will run."""
+        return {name: about for name, about in phase.checks.items() if name in self.limits_by_check}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,13 @@
 """How far a run has come, as its controller last wrote it. Judging never reads it."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
-from rackcheck.model.finding import Finding, Status, Verdict
+from rackcheck.model.finding import LEAK, Finding, Status, Verdict
+
+SILENCE = timedelta(minutes=3)
+"""A controller that has written nothing for this long has died, or hangs."""
 
 
 class RunState(StrEnum):
@@ -79,6 +82,10 @@ class RunProgress:
     verdict: Verdict | None = None
     alerted: tuple[str, ...] = ()
     """The keys of the faults that the webhook has taken, which a resumed run does not send again."""
+
+    @property
+    def leaks(self) -> list[str]:
+        return list(dict.fromkeys(fault.where for fault in self.faults if fault.cause == LEAK))
 
     @property
     def hours_left(self) -> float | None:

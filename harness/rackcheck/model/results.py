@@ -11,6 +11,7 @@ from rackcheck.model.artifacts import (
     Cable,
     Counts,
     ErrorHistory,
+    FleetFigure,
     FreshFigure,
     Gauges,
     GpuFigure,
@@ -18,13 +19,14 @@ from rackcheck.model.artifacts import (
     Matrix,
     Measurement,
     ProgramVersion,
+    SoakSeries,
     SoakTrace,
     Trained,
     Transceiver,
     Untested,
 )
-from rackcheck.model.criteria import Limit, RepairKind
-from rackcheck.model.earlier import EarlierFailure, FailureOutcome, Night, OpenItem, TrendBaseline
+from rackcheck.model.criteria import Limit, Published, RepairKind
+from rackcheck.model.earlier import EarlierFailure, Night, OpenItem, TrendBaseline
 from rackcheck.model.finding import Diagnosis, Finding, Phase, Place, Status, Verdict
 from rackcheck.model.plan import Repaired, Rescored
 from rackcheck.model.profile import Profile
@@ -90,6 +92,14 @@ class Attachment:
 
 
 @dataclass(frozen=True, slots=True)
+class Soaked:
+    run: str
+    hours: float
+    is_clean: bool
+    """It ran to its end, and nothing that it found stands in the way."""
+
+
+@dataclass(frozen=True, slots=True)
 class RackResult:
     verdict: Verdict
     phases: dict[Phase, Status]
@@ -104,6 +114,11 @@ class RackResult:
     held_hours: float = 0
     """For how long this run kept it from others."""
     loaded_hours: float = 0
+    soaks: tuple[Soaked, ...] = ()
+    """Its soak in this run, and in each that this one retests, oldest first."""
+    scale_up_tests: tuple[str, ...] = ()
+    scale_out_tests: tuple[str, ...] = ()
+    """The checks behind each score."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -279,13 +294,25 @@ class Results:
     """Those of the chosen trays that were repaired in service."""
     rollout: Rollout | None = None
     baseline_moves: dict[str, datetime] = field(default_factory=dict)
+    soak_series: tuple[SoakSeries, ...] = ()
+    fleet: tuple[FleetFigure, ...] = ()
+    published: dict[str, Published] = field(default_factory=dict)
 
     @property
     def still_open(self) -> list[EarlierFailure]:
         """What earlier runs found in its racks, that still stands, and that is not on its own punch list."""
         own = {(item.part, item.code) for item in self.diagnoses if not item.status.good}
-        standing = (each for each in self.earlier_failures if each.outcome is FailureOutcome.STANDS and not each.waived)
-        return [each for each in standing if (each.part, each.code) not in own]
+        return [each for each in self.earlier_failures if each.is_open and (each.part, each.code) not in own]
+
+    @property
+    def recent_failures(self) -> list[EarlierFailure]:
+        """The earlier failures that this run bears on: those that stand, that it cleared, or that it found again."""
+        own = {(item.part, item.code) for item in self.diagnoses}
+        return [
+            each
+            for each in self.earlier_failures
+            if each.is_open or each.passed_in == self.original or (each.part, each.code) in own
+        ]
 
     @property
     def verdicts(self) -> dict[str, Verdict | None]:

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 
+from rackcheck.model.campaign import CampaignSummary
 from rackcheck.model.coverage import NotExamined
-from rackcheck.model.earlier import Change, EarlierFailure, Owing
+from rackcheck.model.earlier import Change, EarlierFailure, FailureOutcome, Owing
 from rackcheck.model.finding import Diagnosis, Finding, Verdict
+from rackcheck.model.rack_sheet import RackSheet
 from rackcheck.model.results import Signer
 from rackcheck.model.waiver import Waiver
 
@@ -75,6 +77,12 @@ class RackStatus:
     in_service: bool = False
     owed: tuple[Owing, ...] = ()
     since_signing: tuple[str, ...] = ()
+    scale_up_tests: tuple[str, ...] = ()
+    scale_out_tests: tuple[str, ...] = ()
+
+    def is_only_recorded(self, signer: Signer) -> bool:
+        """A run that tests only the fabric accepts no rack, and its signatures still sign for the fabric."""
+        return not signer.acceptance and self.stage is not Stage.SIGNED
 
     @property
     def leaks(self) -> bool:
@@ -114,6 +122,17 @@ class SiteStatus:
     """Each that was stated, or that a serial shows."""
     expiring: tuple[Waiver, ...] = ()
     """The waivers that end within a week."""
+    summary: CampaignSummary | None = None
+    sheets: tuple[RackSheet, ...] = ()
+    """In a certificate: each rack's page."""
+
+    @property
+    def past_failures(self) -> list[EarlierFailure]:
+        """The earlier failures, less those that are still an open item."""
+        items = {(item.part, item.code) for each in (*self.racks, *self.fabrics) for item in each.open_items}
+        standing = (each for each in self.earlier_failures if each.outcome is FailureOutcome.STANDS)
+        still_open = [each for each in standing if (each.part, each.code) in items]
+        return [each for each in self.earlier_failures if each not in still_open]
 
 
 @dataclass(frozen=True)

@@ -42,9 +42,11 @@ class WaiverKey:
             return False
         if not (self.where == finding.where or in_a_pair):
             return False
-        if self.value is None or finding.value is None or finding.limit is None:
+        # A GPU that throttles fails at any temperature, and is the worse the hotter it runs.
+        limit = 0 if finding.unit == "C" else finding.limit
+        if self.value is None or finding.value is None or limit is None:
             return self.value == finding.value
-        worse_by = self.value - finding.value if finding.value < finding.limit else finding.value - self.value
+        worse_by = self.value - finding.value if finding.value < limit else finding.value - self.value
         return worse_by <= _repeat_noise(self.value, finding.unit or "")
 
 

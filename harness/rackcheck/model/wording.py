@@ -1,6 +1,6 @@
 """Numbers and lists as messages write them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 
 def amount(value: float, unit: str | None) -> str:
@@ -23,8 +23,13 @@ def counted(count: int, noun: str) -> str:
 
 def some_of(names: Collection[str], shown: int = 3) -> str:
     """The first few names, and how many more there are."""
-    listed = ", ".join(list(names)[:shown])
-    return f"{listed} and {len(names) - shown} more" if len(names) > shown else listed
+    first = ", ".join(list(names)[:shown])
+    return f"{first} and {len(names) - shown} more" if len(names) > shown else first
+
+
+def listed(names: Sequence[str]) -> str:
+    """`links, training and soak`."""
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def simulated_mark(is_simulated: bool) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rackcheck.model.criteria import Criteria, Limit
 from rackcheck.model.finding import Basis, Finding, Phase
+from rackcheck.model.limit_uses import USES, Side
 from rackcheck.model.plan import nic_gbit_s_of
 from rackcheck.model.results import Results
 from rackcheck.model.site import Site
@@ -20,6 +21,15 @@ class LimitRow:
     weight: str | None
     basis: Basis
     source: str
+    what: str
+    is_setting: bool
+
+
+def side_of(name: str, limit: Limit) -> Side | None:
+    """None for a plugin's limit that does not say."""
+    if limit.is_floor is not None:
+        return Side.AT_LEAST if limit.is_floor else Side.AT_MOST
+    return USES[name].side if name in USES else None
 
 
 def nic_gbit_s(criteria: Criteria, site: Site | None) -> float:
@@ -31,11 +41,13 @@ def limit_rows(limits: Mapping[str, Limit], criteria: Criteria, site: Site | Non
     rates = {"% of link rate": link_gbyte_s, "% of NIC rate": nic_gbit_s(criteria, site) / 8}
     unpublished = site is not None and not criteria.shapes[site.shape].published
 
-    def level(limit: Limit, value: float | None) -> str | None:
+    def level(name: str, limit: Limit, value: float | None) -> str | None:
         if value is None:
             return None
         absolute = f" ({value * rates[limit.unit] / 100:,.0f} GB/s)" if limit.unit in rates else ""
-        return amount(value, limit.unit).replace(" %", "%") + absolute
+        side = side_of(name, limit)
+        lead = "" if side in (None, Side.SETTING) else f"{side} "
+        return lead + amount(value, limit.unit).replace(" %", "%") + absolute
 
     def basis(limit: Limit) -> Basis:
         is_guess = unpublished and limit.basis is Basis.DERIVED and limit.unit == "GB/s"
@@ -45,11 +57,13 @@ def limit_rows(limits: Mapping[str, Limit], criteria: Criteria, site: Site | Non
     return [
         LimitRow(
             name,
-            level(own, own.fail),
-            level(own, own.warn),
+            level(name, own, own.fail),
+            level(name, own, own.warn),
             f"{own.weight:g}" if own.weight else None,
             basis(own),
             own.source,
+            USES[name].what if name in USES else "Its gap behind its peers" if name.endswith(".peers") else "Its value",
+            side_of(name, own) is Side.SETTING,
         )
         for name, own in sorted(limits.items(), key=lambda item: order.get(item[0].partition(".")[0], len(order)))
     ]
@@ -64,6 +78,10 @@ class Row:
     applied: list[float]
     """The values that findings were judged at, lowest first, unless all are the limit's own."""
     example: Finding | None
+
+    @property
+    def side(self) -> Side | None:
+        return side_of(self.name, self.limit) if self.limit else None
 
 
 def criterion_of(finding: Finding) -> str:

@@ -11,22 +11,27 @@ from rich.table import Table
 from rich.text import Text
 
 from rackcheck.model import coverage, hosts
+from rackcheck.model.campaign import CampaignSummary
 from rackcheck.model.earlier import EarlierFailure
-from rackcheck.model.finding import SOAK_LOAD, Diagnosis, Phase, Status, Verdict
+from rackcheck.model.finding import Diagnosis, Phase, Status, Verdict
 from rackcheck.model.plan import Repaired
 from rackcheck.model.results import Results, Rollout, Tried
 from rackcheck.model.site import FABRIC
 from rackcheck.model.site_status import SiteStatus
 from rackcheck.model.wording import amount, counted, simulated_mark
+from rackcheck.report import campaign
+from rackcheck.report.scores import scores_among
 
 
 def sentences(results: Results) -> list[str]:
-    """What the shortest of the soaks that ran to their end proves."""
-    hours = min(
-        (f.value for f in results.findings if f.check == SOAK_LOAD and f.status is Status.PASS and f.value), default=0
-    )
-    if not hours or results.is_partial:
+    """What the shortest of the clean soaks proves."""
+    clean = {
+        name: rack.soaks[-1].hours for name, rack in results.racks.items() if rack.soaks and rack.soaks[-1].is_clean
+    }
+    if not clean or results.is_partial:
         return []
+    hours, others = min(clean.values()), [name for name in results.racks if name not in clean]
+    whose = [f"This holds for {hosts.fold(clean)}. There was no clean soak of {hosts.fold(others)}."] if others else []
     joint = min((each.joint_hours or 0 for each in results.soak), default=0)
     since = f" after its first {joint:.2g} h" if joint else ""
     daily, weekly = (1 - math.exp(-hours / every) for every in (24, 168))
@@ -35,6 +40,7 @@ def sentences(results: Results) -> list[str]:
         f"{hours / 3:.3g} h.",
         f"It catches {daily:.0%} of faults that come once a day, and {weekly:.0%} of those that come once a week.",
         f"It says nothing of wear, or of the uplinks between racks{since}.",
+        *whose,
     ]
 
 
@@ -81,8 +87,7 @@ def show(console: Console, results: Results) -> None:
             name,
             styled(rack.verdict),
             *(styled(rack.phases.get(phase, "-")) for phase in phases),
-            rack.scale_up_score,
-            rack.scale_out_score,
+            *scores_among(rack, list(results.racks.values())),
         ]
         for name, rack in results.racks.items()
     ]
@@ -116,7 +121,10 @@ def show(console: Console, results: Results) -> None:
             f"Retest of {retest.parent}",
             retest_lines(retest.repairs, retest.redone, retest.soak_hours, retest.assumed),
         )
-    _section(console, "Earlier failures", [failure_line(each) for each in reversed(results.earlier_failures)])
+    earlier = [failure_line(each) for each in reversed(results.recent_failures)]
+    if older := len(results.earlier_failures) - len(earlier):
+        earlier.append(f"{older} closed or waived before this run; the report lists them")
+    _section(console, "Earlier failures", earlier)
     if changes := results.changes:
         _section(
             console,
@@ -132,9 +140,10 @@ def show(console: Console, results: Results) -> None:
         _rollout(console, results.rollout)
     gaps = [
         f"{f'{hosts.fold(each.racks)}: ' if each.racks else ''}{each.what}: {each.reason}"
-        for each in results.not_tested
+        for each in coverage.of_run(results)
+        if each.why is not coverage.Omission.BEYOND
     ]
-    _section(console, "Not tested", gaps)
+    _section(console, "Not examined", gaps)
     if results.verdict.is_acceptance:
         never = "; ".join(each.what for each in coverage.BEYOND)
         _section(console, "Beyond rackcheck", [never])
@@ -243,22 +252,32 @@ def show_status(console: Console, status: SiteStatus) -> None:
             ", ".join(item.part for item in each.open_items[:3])
             + (f" and {len(each.open_items) - 3} more" if len(each.open_items) > 3 else "")
             or None,
-            ", ".join(f"{signer.identity} ({signer.role})" for signer in each.signers) or None,
+            ", ".join(f"{s.identity} ({s.role}{', record only' * each.is_only_recorded(s)})" for s in each.signers)
+            or None,
         ]
         for each in sorted((*status.racks, *status.fabrics), key=lambda each: not each.leaks)
     ]
     console.print(printable(f"{status.site}{simulated_mark(status.simulated)}"), style="bold")
     console.print(table(["", "Stage", "Run", "Open items", "Signed by"], rows))
-    _section(
-        console,
-        "Slow, but with too few peers to be sure",
-        [f"{f.where}: {f.message}" for f in status.consistency if f.status is Status.WARN],
-    )
+    unsure = [finding for finding in status.consistency if finding.status is Status.WARN]
+    behind = [f"{f.where}: {f.message}" for f in unsure if f.value is not None]
+    _section(console, "Behind its peers, which are too few to be sure", behind)
+    if alone := {rack for finding in unsure if finding.value is None for rack in finding.racks or ()}:
+        _section(console, "Not compared", [f"{hosts.fold(alone)}: some figures have no peer with the same settings"])
     _section(console, "Waivers", [f"{each.part}: until {each.expires}, {each.reason}" for each in status.waivers])
     _section(console, "Waivers that end soon", [f"{each.part}: on {each.expires}" for each in status.expiring])
     since = [f"{each.name}: {line}" for each in status.racks for line in each.since_signing]
     _section(console, "In service, since signing", since[::-1])
-    _section(console, "Earlier failures", [failure_line(each) for each in reversed(status.earlier_failures)])
+    _section(console, "Earlier failures", [failure_line(each) for each in reversed(status.past_failures)])
     _section(console, "Set aside", [f"{each.run}: {each.reason}" for each in status.lost_runs if each.reason])
     _section(console, "Before the site can be certified", list(status.obstacles))
+    console.print()
+
+
+def show_summary(console: Console, summary: CampaignSummary) -> None:
+    console.print(printable(f"{summary.site}{simulated_mark(summary.simulated)}"), style="bold")
+    console.print(table(campaign.COLUMNS, campaign.rows(summary)))
+    for by_cause in (True, False) if summary.failures else ():
+        console.print()
+        console.print(table(campaign.failure_columns(summary, by_cause), campaign.failure_rows(summary, by_cause)))
     console.print()

@@ -98,7 +98,8 @@ def check(
         if isinstance(value, str):
             limits[value] = None
             return value
-        limits[key] = Limit(unit=its_unit, fail=value, source=source, basis=basis)
+        is_floor = key == name and isinstance(limit, AtLeast)
+        limits[key] = Limit(unit=its_unit, fail=value, source=source, basis=basis, is_floor=is_floor)
         return key
 
     bound = declare(name, limit.limit, unit, limit.source, limit.basis) if limit else None

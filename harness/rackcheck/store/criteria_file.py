@@ -7,7 +7,7 @@ from typing import Any
 
 import tomlkit
 
-from rackcheck.model.criteria import GIGABYTES_IN, Criteria, Limit
+from rackcheck.model.criteria import GIGABYTES_IN, Criteria, Limit, Published
 from rackcheck.model.errors import InputError, suggest
 from rackcheck.store import files
 from rackcheck.store.migrations import settings as migrations
@@ -29,6 +29,12 @@ def shipped_tables(name: str, folder: Path | None = None) -> dict[str, Any]:
     path = (folder or files.shipped("criteria")) / f"{name}.toml"
     tables = tomllib.loads(path.read_text(encoding="utf-8"))
     return merged(shipped_tables(tables.pop("extends"), folder), tables) if "extends" in tables else tables
+
+
+@cache
+def published_figures(generation: str) -> dict[str, Published]:
+    tables = shipped_tables("published").get(generation, {})
+    return {name: Published.model_validate(table) for name, table in tables.items()}
 
 
 def frozen_criteria(path: Path) -> Criteria:

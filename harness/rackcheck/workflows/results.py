@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -23,12 +23,12 @@ from rackcheck.model.results import Results
 from rackcheck.model.site import Site
 from rackcheck.model.step import Record, Visit
 from rackcheck.report.exports import junit
-from rackcheck.report.html import page
 from rackcheck.sdk.evidence import Evidence
 from rackcheck.sdk.summaries import Summaries
 from rackcheck.store import attachments, files, seal
-from rackcheck.store.run_folder import REPORT, RunFolder
+from rackcheck.store.run_folder import RunFolder
 from rackcheck.workflows.observer import Observer
+from rackcheck.workflows.pages import write_pages
 
 JUNIT = "junit.xml"
 SUMMARIES = "summaries.sqlite"
@@ -96,7 +96,7 @@ def write_out(folder: RunFolder, contents: Contents, results: Results) -> None:
     for each in contents.chain:
         each.evidence.summaries.close()
     folder.write_results(results)
-    files.write(folder.path / REPORT, page.render(results, files.runbooks()))
+    write_pages(folder.path, results)
     if (folder.path / JUNIT).exists():
         files.write(folder.path / JUNIT, junit.render(results))
 
@@ -120,7 +120,13 @@ def results_today(folder: RunFolder) -> Results:
 def results_to_show(folder: RunFolder) -> tuple[Results, bool]:
     """The stored results, which are what was signed, unless today's verdicts differ. It also says which it gives."""
     stored, today = folder.results(), results_today(folder)
-    return (stored, True) if stored.verdicts == today.verdicts else (today, False)
+    if stored.verdicts != today.verdicts:
+        return today, False
+    # What only the pages show comes from the same evidence, and another release may not have stored it.
+    racks = {name: replace(rack, soaks=today.racks[name].soaks) for name, rack in stored.racks.items()}
+    return replace(
+        stored, racks=racks, soak_series=today.soak_series, fleet=today.fleet, published=today.published
+    ), True
 
 
 def events_in(folder: RunFolder, results: Results) -> RunEvents:

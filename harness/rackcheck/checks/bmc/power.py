@@ -12,6 +12,7 @@ from rackcheck.model.artifacts import Artifact, Measurement, Untested
 from rackcheck.model.bmc import Role, Subject, argv_of
 from rackcheck.model.finding import Finding, Status
 from rackcheck.model.plan import Domain
+from rackcheck.model.waiver import WaiverKey
 from rackcheck.sdk.check import CheckOutput, domain_check
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_most, passed
@@ -89,7 +90,8 @@ def power_shelves(run: Context, domain: Domain) -> CheckOutput:
     for shelf, bmc in readings.values.items():
         yield from list(judge_shelf(run, shelf, bmc)) or [passed(shelf)]
     if idle := [shelf for shelf, bmc in readings.values.items() if not _sharing(run, shelf, bmc)]:
-        what = f"how the supplies of {hosts.fold(idle)} share the load, before any test"
+        of_some = f" of {hosts.fold(idle)}" if len(idle) < len(readings.values) else ""
+        what = f"how the power supplies{of_some} share the load, before any test"
         yield Untested(what, "they gave too little power, or no figure", domain.racks)
 
 
@@ -104,9 +106,12 @@ def new_faults(run: Context, domain: Domain, host: str, bmc: Bmc) -> Iterator[Fi
     """
 
     def is_known(fault: Finding) -> bool:
+        # A run without the inventory has only the waiver to tell it so.
+        waived = (key for waiver in run.plan.waivers for key in waiver.keys)
+        known: list[Finding | WaiverKey] = [*run.found(domain), *waived]
         return fault.cause in _LASTING and any(
             (each.where, each.cause, each.metric, each.value) == (fault.where, fault.cause, fault.metric, fault.value)
-            for each in run.found(domain)
+            for each in known
         )
 
     if role_of(run.plan, host) is Role.SHELF:
@@ -136,6 +141,7 @@ def watch(run: Context, domain: Domain, label: str, delay_s: float = 0) -> Itera
     # A BMC that restarts must not cost a day's soak. It has to answer at the end, when its log shows what was missed.
     is_read_later = "soak.bmc-events" in run.plan.scope.checks
     for each in findings:
+        each = replace(each, shown_in=f"{domain.name}/{WATCH.name}{label}")
         yield replace(each, status=Status.WARN) if is_read_later and each.cause == "bmc-unreachable" else each
     for name, role in ((TRAY_POWER, Role.TRAY), (SHELF_POWER, Role.SHELF)):
         due = [host for host in hosts_with_bmc(run, domain) if role_of(run.plan, host) is role]

@@ -155,11 +155,18 @@ def growth_between(each: counters.Counters, run: Context, domain: Domain, before
     snapshots = each.snapshot(run, domain, before), each.snapshot(run, domain, after)
     grown = list(counters.growth(run, each, *snapshots))
     grown += counters.correctable_rates(run, *snapshots, counters.hours_between(run, domain, each.probe, before, after))
-    yield from grown
+
+    def with_its_reading(finding: Finding) -> Finding:
+        if finding.status is Status.PASS:
+            return finding
+        probe = snapshots[1].other_probe.get(finding.where, each.probe.name)
+        return replace(finding, shown_in=f"{domain.name}/{probe}{after}")
+
+    yield from map(with_its_reading, grown)
     reported = {(finding.where, finding.cause, finding.status) for finding in grown}
     for finding in again.on_stored_readings(run, domain, again.due(run, each.also_judged_by), after):
         if (finding.where, finding.cause, finding.status) not in reported:
-            yield finding
+            yield with_its_reading(finding)
     if each is not counters.MEMORY:
         yield from (counters.kept(run, domain, each, snapshots[1]))
 
@@ -184,8 +191,11 @@ def logged_in(run: Context, domain: Domain, *labels: str) -> CheckOutput:
             message = "its kernel log wrapped, or was cleared or cut, so Xids may be lost; read its journal"
             yield Finding(Status.ERROR, tray, message, cause="not-measured")
         new[tray] = logged_between(before.values[tray], log)
-    yield from judge_logs(run, domain, replace(after, values=new), Status.FAIL, "during the run")
-    yield from unknown_errors(new)
+    logged = judge_logs(run, domain, replace(after, values=new), Status.FAIL, "during the run")
+    for item in (*logged, *unknown_errors(new)):
+        if isinstance(item, Finding) and item.status is not Status.PASS:
+            item = replace(item, shown_in=f"{domain.name}/{KERNEL_LOG.name}{labels[1]}")
+        yield item
 
 
 def _rests_on_the_first_reading(labels: list[tuple[str, str]]) -> bool:

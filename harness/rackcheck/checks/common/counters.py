@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rackcheck.checks.common.programs import GPU_QUERY, IDENTITY, LINK_ERRORS, LINK_STATUS, NICS, rail_functions
+from rackcheck.checks.common.programs import (
+    GPU_QUERY,
+    IDENTITY,
+    LINK_ERRORS,
+    LINK_STATUS,
+    MLXLINK,
+    NICS,
+    rail_functions,
+)
 from rackcheck.checks.inventory.gpu_state import gpus_of, read_gpus
 from rackcheck.checks.links.ber import judge_ber, ports_of
 from rackcheck.model.artifacts import Counts
@@ -30,6 +38,8 @@ class Snapshot:
     """Bit error rates that are over their limit."""
     correctable: dict[tuple[str, str], int] = field(default_factory=dict)
     """The counts that may grow slowly, by place and by the name of the limit on their rate."""
+    other_probe: dict[str, str] = field(default_factory=dict)
+    """By place: the reading that shows its errors, where that is not the counters' own."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +122,8 @@ def _nic(run: Context, domain: Domain, label: str) -> Snapshot:
     for (where, pci), link in ports.items():
         counts = snapshot.counts.get(host_of(where), {})
         counts |= {(where, f"{name} ({pci})"): count for name, count in link.faults if count}
+        if link.effective_ber or link.symbol_ber or any(count for _, count in link.faults):
+            snapshot.other_probe[where] = MLXLINK.name
         if label and (link.effective_ber or link.symbol_ber):
             snapshot.rates += [finding for finding in judge_ber(run, where, link) if finding.status is Status.FAIL]
     return snapshot

@@ -187,13 +187,13 @@ def _judge_launches(run: Context, figure: Measurement, status: Status) -> Findin
     """`status` is that of a launch that is far behind the others, and still clears the floor."""
     slowest, *others = sorted(figure.samples)
     gap = percent_behind(slowest, median(others))
-    said = f"one of {len(figure.samples)} launches of {figure.name} gave {amount(slowest, figure.unit)}"
+    said = f"one of {len(figure.samples)} launches of {figure.name} gave {amount(*figure.as_shown(slowest))}"
     finding = replace(at_most(gap, run.plan.limit(_LAUNCH_LIMIT), figure.where, ""), metric=figure.name)
     is_steady = run.registry.figures[figure.name].rule.is_steady
     # A mean under the floor has failed already. In service, users' jobs share the fabric.
     floor_counts = figure.value >= (figure.floor or 0) and (status is Status.FAIL or not run.plan.policy.in_service)
     if is_steady and floor_counts and launch_under_the_floor(figure, run.plan.criteria.method) is not None:
-        message = f"{said}, under the limit of {amount(figure.floor or 0, figure.unit)}"
+        message = f"{said}, under the limit of {amount(*figure.as_shown(figure.floor or 0))}"
         return Finding(Status.FAIL, figure.where, message, slowest, figure.floor, figure.unit, metric=figure.name)
     if finding.status is Status.PASS:
         return finding

@@ -13,7 +13,11 @@ def _lack(title: str, fix: str, rank: int) -> Cause:
 
 CAUSES = {
     "leak": Cause(
-        "Coolant leak", "Follow the site's leak procedure now, before anything else.", RepairKind.SWITCH_TRAY, rank=10
+        "Coolant leak",
+        "Follow the site's leak procedure now, before anything else.",
+        RepairKind.SWITCH_TRAY,
+        on_tray={"bmc-event", "bmc-health"},
+        rank=10,
     ),
     "slurm": Cause(
         "Slurm did not grant the racks",

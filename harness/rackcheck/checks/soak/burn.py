@@ -62,7 +62,7 @@ def cycle_step_id(domain: Domain, cycle: int) -> str:
 
 def launch(run: Context, domain: Domain, step_id: str, trays: tuple[str, ...], seconds: int) -> Burned:
     """One burn. It is one step, so it starts on all the trays together."""
-    site, seconds, limits = run.plan.site, max(seconds, burn.SHORTEST_BURN_S), _power_limits(run, domain)
+    site, seconds, limits = run.plan.site, max(seconds, burn.SHORTEST_BURN_S), power_limits(run, domain)
     # DCGM's own targets lie a watt under the limit. A capped GPU must not pull the others down to its own.
     argv = burn.burn_argv(site, seconds, max(limits.values()) - 1 if limits else None)
     limit_s, typical_s = (_LIMIT_S, _TYPICAL_S) if site.tools.burn else (seconds + _OVERRUN_S, seconds)
@@ -83,7 +83,7 @@ def memory_test(run: Context, domain: Domain, step_id: str) -> list[Finding]:
     return [each for tray, parsed in outputs.items() for each in diagnostic_faults(run, tray, parsed, ("memory",))]
 
 
-def _power_limits(run: Context, domain: Domain) -> dict[str, float]:
+def power_limits(run: Context, domain: Domain) -> dict[str, float]:
     label = SOAK_START if run.check.phase is Phase.SOAK else ""
 
     def limits() -> dict[str, float]:
@@ -132,7 +132,7 @@ def under_training(run: Context, domain: Domain, gpus: dict[str, burn.GpuUnderLo
     heat = _heat_of(gpus, loaded_s)
     if len(gpus) < len(run.trays_of(domain)) * run.plan.criteria.hardware.gpus_per_tray:
         return heat
-    return _with_powered_time(heat, gpus, _near_watts(run, gpus, _power_limits(run, domain)))
+    return _with_powered_time(heat, gpus, _near_watts(run, gpus, power_limits(run, domain)))
 
 
 def _heat_of(gpus: dict[str, burn.GpuUnderLoad], loaded_s: float) -> Burned:

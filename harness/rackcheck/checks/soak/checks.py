@@ -8,11 +8,11 @@ from rackcheck.checks.common.programs import ALL_REDUCE_PERF, BURN, IB_WRITE_BW
 from rackcheck.checks.compute import probe
 from rackcheck.checks.inventory.gpu_state import gpus_of
 from rackcheck.checks.scale_up.collectives import TESTS
-from rackcheck.checks.soak import burn, host, nics, rates, watch
+from rackcheck.checks.soak import burn, host, nics, rates, timeline, watch
 from rackcheck.checks.soak.allocation import gate
 from rackcheck.checks.soak.cycles import hours_due, soaked
-from rackcheck.checks.soak.loads import throttled
-from rackcheck.checks.soak.state import STALLS, THERMAL, TRAINING, Soak
+from rackcheck.checks.soak.loads import slowed, throttled
+from rackcheck.checks.soak.state import STALLS, THERMAL, TRAINING, Soak, last_load
 from rackcheck.checks.training import stragglers
 from rackcheck.model import hosts
 from rackcheck.model.artifacts import SoakTrace, Untested
@@ -42,6 +42,7 @@ def load(run: Context, domain: Domain) -> CheckOutput:
     combined, joint = (round(seconds / 3600, 3) or None for seconds in (soak.combined_s, soak.joint_s))
     if soak.points:
         yield SoakTrace(domain.name, tuple(soak.points), round(hours, 3), powered, stalls, combined, joint)
+    yield from timeline.series(run, domain, soak.timeline, soak.watched.errors)
     yield from gauges("soak.gpu-temperature", "C", soak.hottest_c.items())
     yield from gauges("soak.memory-temperature", "C", soak.hottest_memory_c.items())
     yield from gauges("soak.gpu-power", "W", soak.peak_w.items())
@@ -52,7 +53,7 @@ def load(run: Context, domain: Domain) -> CheckOutput:
         power_kw = max(point.power_kw or 0 for point in soak.points)
         limit = Limit(unit="h", fail=due, source="method.soak_hours", basis=Basis.DERIVED)
         message = f"{hours:.2f} loaded hours; together its GPUs reached {power_kw:g} kW"
-        yield replace(at_least(hours, limit, domain.name, ""), message=message)
+        yield replace(at_least(hours, limit, domain.name, ""), message=message, shown_in=last_load(run, "burn"))
     elif soak.seconds or soak.points or not faults:
         yield _not_run(run, domain)
 
@@ -77,6 +78,7 @@ def power(run: Context, domain: Domain) -> CheckOutput:
             f"every GPU was near its power limit for {share:.0f}% of the soak",
             share,
             unit="%",
+            shown_in=last_load(run, "burn"),
         )
     else:
         yield _not_run(run, domain)
@@ -91,6 +93,7 @@ def stalls(run: Context, domain: Domain) -> CheckOutput:
         return
     lost_s, count = sum(each.lost_s for each in soak.stalls), sum(each.count for each in soak.stalls)
     finding = at_most(round(100 * lost_s / soak.collective_s, 3), run.plan.limit(STALLS), domain.name, "")
+    finding = replace(finding, shown_in=soak.stalls[0].step_id if soak.stalls else last_load(run, "-all"))
     finding = replace(
         finding, message=f"{count:,} stalls cost {lost_s:.0f} s, {finding.value:g}% of the collectives' time"
     )
@@ -112,7 +115,9 @@ def training(run: Context, domain: Domain) -> CheckOutput:
     elif soak.trained_s:
         share = round(100 * soak.combined_s / soak.seconds, 1)
         message = f"it trained for {soak.trained_s / 3600:.2f} h; GPUs, NVLink and NICs were loaded together for "
-        yield Finding(Status.PASS, domain.name, f"{message}{share:.0f}% of the soak", share, unit="%")
+        message += f"{share:.0f}% of the soak"
+        shown_in = last_load(run, f"soak-{soak.cycles}-training")
+        yield Finding(Status.PASS, domain.name, message, share, unit="%", shown_in=shown_in)
         if len(soak.tflop_s) > 1:
             drift = rates.against_its_start(run, domain, "training", soak.tflop_s, stragglers.RACK_LIMIT)
             yield replace(drift, cause="drift")
@@ -142,7 +147,7 @@ def _host_check(load: host.HostLoad) -> Check:
             yield Untested(load.what, "its trays have none", domain.racks)
         elif not faults:
             message = f"{load.what} gave no error beside {own.cycles} burns, at rates that are level between trays"
-            yield Finding(Status.PASS, domain.name, message)
+            yield Finding(Status.PASS, domain.name, message, shown_in=last_load(run, load.name))
 
     return check
 
@@ -162,7 +167,8 @@ def nic_load(run: Context, domain: Domain) -> CheckOutput:
     if faults := soak.found_by(nics.CHECK):
         yield from faults
     elif soak.nic_loads:
-        yield Finding(Status.PASS, domain.name, f"the NICs cleared the floor after each of {soak.nic_loads} burns")
+        message = f"the NICs cleared the floor after each of {soak.nic_loads} burns"
+        yield Finding(Status.PASS, domain.name, message, shown_in=nics.step_id(domain, soak.cycles))
     elif len(run.trays_of(domain)) < 2:
         yield Untested("the NICs in the soak", "it takes two trays", domain.racks)
     else:
@@ -193,7 +199,8 @@ def health(run: Context, domain: Domain) -> CheckOutput:
     elif not watched.cycles:
         yield Untested("leaks in the soak", "it had ended before the run gained this check", domain.racks)
     elif all(each.status.good for each in faults) and (leak_sensors.takes_the_risk(run) or not watched.unread):
-        yield Finding(Status.PASS, domain.name, f"it was read after {watched.cycles} of {soak.cycles} cycles")
+        message = f"it was read after {watched.cycles} of {soak.cycles} cycles"
+        yield Finding(Status.PASS, domain.name, message, shown_in=watch.health_step_id(domain, f"-soak-{soak.cycles}"))
 
 
 @_soak_check(THERMAL, "thermal", passes="GPUs never slowed for heat or the power brake", clears=["compute.burn"])
@@ -205,7 +212,9 @@ def thermal(run: Context, domain: Domain) -> CheckOutput:
         return
     # The driver's own totals catch a slowdown that falls between two samples.
     before = gpus_of(run, domain, after_load.SOAK_START)
-    after = gpus_of(run, domain, f"-after-soak-{max(run.visits_that_loaded(domain, Phase.SOAK))}")
+    closing = f"-after-soak-{max(run.visits_that_loaded(domain, Phase.SOAK))}"
+    after = gpus_of(run, domain, closing)
+    last_burn = last_load(run, "burn")
     for where, celsius in soak.hottest_c.items():
         counted = after[where].slowdown_us if where in before and where in after else {}
         grown = {
@@ -216,9 +225,9 @@ def thermal(run: Context, domain: Domain) -> CheckOutput:
         finding = at_most(celsius, run.plan.limit("soak.temperature"), where, "its highest temperature")
         counts = ", ".join(f"{name} for {seconds:g} s" for name, seconds in grown.items())
         if where in soak.slowdowns:
-            finding = throttled(run, where, celsius, soak.slowdowns[where])
+            finding = throttled(where, celsius, soak.slowdowns[where])
         elif grown and (finding.status is not Status.PASS or _is_real(run, soak, grown)):
-            finding = replace(finding, status=Status.FAIL, message=f"it throttled: {counts}")
+            finding = slowed(where, celsius, f"it throttled: {counts}")
         elif grown:
             message = f"the driver counts {counts}, but it never ran hotter than {celsius:g} C"
             finding = replace(finding, status=Status.WARN, message=message, cause="slowdown-counter")
@@ -226,7 +235,9 @@ def thermal(run: Context, domain: Domain) -> CheckOutput:
             limit = run.plan.limit("soak.memory-temperature")
             memory = at_most(soak.hottest_memory_c[where], limit, where, "its memory's highest temperature")
             finding = finding if memory.status is Status.PASS else memory
-        yield finding
+        yield replace(
+            finding, shown_in=finding.shown_in or (f"{domain.name}/gpu-query{closing}" if grown else last_burn)
+        )
 
 
 def _is_real(run: Context, soak: Soak, seconds: dict[str, float]) -> bool:

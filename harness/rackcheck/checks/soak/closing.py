@@ -1,13 +1,12 @@
 """The end of a soak: the rack is measured and read again, by the checks that passed it before."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rackcheck.checks.common import after_load, again
 from rackcheck.checks.common.collective import Series, judge, launch, operation_seconds
 from rackcheck.checks.common.counters import gained, hours_between
-from rackcheck.checks.inventory.gpu_state import gpus_of
 from rackcheck.checks.inventory.host import HOST, SMART_LOGS, devices_on
 from rackcheck.checks.preflight.allocation import drained_meanwhile
 from rackcheck.checks.scale_out.rack_pairs import has_a_bad_rail
@@ -19,7 +18,7 @@ from rackcheck.checks.soak.watch import INVENTORY
 from rackcheck.comparison.compare import Fresh, compare
 from rackcheck.comparison.references import Part
 from rackcheck.comparison.rule import Limits
-from rackcheck.model.artifacts import Measurement
+from rackcheck.model.artifacts import Asset, Measurement
 from rackcheck.model.earlier import Baseline
 from rackcheck.model.finding import Finding, Phase, Status, host_of
 from rackcheck.model.plan import Domain
@@ -130,8 +129,12 @@ def inventory(run: Context, domain: Domain) -> CheckOutput:
     if not visits or not checks:
         return
     label, watched = f"-after-soak-{max(visits)}", run.watched.get(domain.name)
-    found = [*(watched.faults if watched else ()), *again.on_later_readings(run, domain, checks, label)]
-    found += (*_host_errors_gained(run, domain, label), *_versions_changed(run, domain, label))
+    found, assets = list(watched.faults if watched else ()), []
+    for check in checks:
+        output = list(check.judge(run.again(check, domain, label), domain))
+        found += again.news_in(run, domain, check, output)
+        assets += [item for item in output if isinstance(item, Asset)]
+    found += (*_host_errors_gained(run, domain, label), *_versions_changed(run, assets))
     # A later visit asks the scheduler afresh, in its preflight.
     if run.evidence.visit.number in visits:
         found += drained_meanwhile(run, domain)
@@ -141,16 +144,16 @@ def inventory(run: Context, domain: Domain) -> CheckOutput:
         yield Finding(Status.PASS, domain.name, f"{len(checks)} checks that only read show nothing new after the soak")
 
 
-def _versions_changed(run: Context, domain: Domain, label: str) -> Iterator[Finding]:
+def _versions_changed(run: Context, assets: Sequence[Asset]) -> Iterator[Finding]:
     """What was tested is then not what the rack runs, even if all its trays changed alike."""
     if "inventory.versions" not in run.plan.scope.checks:
         return
-    before = gpus_of(run, domain)
-    for where, gpu in gpus_of(run, domain, label).items():
-        for name, version in gpu.versions.items() if where in before else ():
-            if (was := before[where].versions.get(name, version)) != version:
-                message = f"its {name} changed during the run, from {was} to {version}"
-                yield Finding(Status.FAIL, where, message, cause="version-skew", part=host_of(where), metric=name)
+    first = run.remember("versions", lambda: {a.where: a.versions for a in run.artifacts if isinstance(a, Asset)})
+    for asset in assets:
+        for name, version in asset.versions.items():
+            if version and (was := first.get(asset.where, {}).get(name) or version) != version:
+                message, host = f"its {name} changed during the run, from {was} to {version}", host_of(asset.where)
+                yield Finding(Status.FAIL, asset.where, message, cause="version-skew", part=host, metric=name)
 
 
 def _host_errors_gained(run: Context, domain: Domain, label: str) -> Iterator[Finding]:

@@ -10,9 +10,11 @@ from rackcheck.checks.common.collective import Launch, Series, judge, launch, op
 from rackcheck.checks.common.programs import IDENTITY, KERNEL_LOG
 from rackcheck.checks.compute import gpu_figures, probe
 from rackcheck.checks.inventory.gpu_state import gpus_of
+from rackcheck.checks.links import nic_bandwidth
 from rackcheck.checks.scale_up.collectives import TESTS, explain, limit_for
-from rackcheck.checks.soak import burn, host, nics, watch
+from rackcheck.checks.soak import burn, host, nics, timeline, watch
 from rackcheck.checks.soak.state import THERMAL, TRAINING, Slowdown, Soak, Stalls
+from rackcheck.checks.soak.timeline import Quantity
 from rackcheck.checks.training import launch as training
 from rackcheck.checks.training import stragglers
 from rackcheck.model import hosts
@@ -23,7 +25,6 @@ from rackcheck.model.plan import Domain
 from rackcheck.model.step import Record
 from rackcheck.model.waiver import worst_covered
 from rackcheck.sdk.context import NOT_RUN, Context
-from rackcheck.sdk.limits import at_most
 from rackcheck.sdk.readings import read
 from rackcheck.tools import nccl
 
@@ -64,9 +65,9 @@ def begin(run: Context, domain: Domain) -> Soak:
     return Soak(watched=watched)
 
 
-def read_after(run: Context, domain: Domain, soak: Soak, last_load: str) -> Soak:
-    """The readings that end a cycle. `last_load` is the id of its burn, or of its training with other racks."""
-    watched, faults = watch.after_cycle(run, domain, soak.watched, soak.cycles, soak.hours, _visit_of(run, last_load))
+def read_after(run: Context, domain: Domain, soak: Soak, step_id: str) -> Soak:
+    """The readings that end a cycle. `step_id` is that of its burn, or of its training with other racks."""
+    watched, faults = watch.after_cycle(run, domain, soak.watched, soak.cycles, soak.hours, _visit_of(run, step_id))
     is_unwatched = bool(watched.unread) and not leak_sensors.takes_the_risk(run)
     return replace(soak, watched=watched, is_ended=soak.is_ended or is_unwatched).with_faults(run, faults)
 
@@ -130,7 +131,8 @@ def named_collective(run: Context, domain: Domain, soak: Soak, name: str, step_i
         measured = Launch(proven=replace(proven, busbw=proven.timing.busbw_by_time))
     has_stalled = proven is not None and proven.timing.stalls > 0
     if proven and has_stalled:
-        soak = replace(soak, stalls=(*soak.stalls, Stalls(soak.hours, proven.timing.stalls, proven.timing.stalled_s)))
+        stalls = Stalls(soak.hours, proven.timing.stalls, proven.timing.stalled_s, step_id)
+        soak = replace(soak, stalls=(*soak.stalls, stalls))
     series = Series(test, trays, (measured,))
     finding = judge(series, domain.name, _floor(run, domain, name))
     if proven is None or finding.status is Status.FAIL:
@@ -201,9 +203,11 @@ def _overlap_s(one: Record, other: Record) -> float:
 def after_training(run: Context, domain: Domain, soak: Soak, launched: training.Launch) -> Soak:
     """Counts a clean launch, alone or with other racks, and judges the heat and the pace of this rack's GPUs."""
     gpus = {where: gpu for where, gpu in launched.heat.items() if host_of(where) in domain.trays}
-    soak = _with_heat(run, soak, burn.under_training(run, domain, gpus, launched.checked_s))
+    heat = burn.under_training(run, domain, gpus, launched.checked_s)
+    soak = _with_heat(run, domain, soak, heat, launched.record.step.id if launched.record else "")
     soak = replace(soak, trained_s=soak.trained_s + launched.checked_s)
     measured = stragglers.by_gpu(run, domain, launched)
+    soak = _noted(run, domain, soak, Quantity.PACE, measured.values)
     known = {each.where for each in soak.found_by(TRAINING) if each.status is Status.FAIL}
     rates = {where: rate for where, rate in measured.values.items() if where not in known}
     share = 1 - (run.plan.limit(stragglers.LIMIT).fail or 0) / 100
@@ -228,7 +232,7 @@ def burn_in(run: Context, domain: Domain, soak: Soak) -> Soak:
     soak, of_the_bmcs = _beside_a_load(run, domain, soak, "burn", seconds)
     burned = burn.launch(run, domain, step_id, run.trays_of(domain), seconds)
     soak = _with_failure(run, after_step(run, soak, step_id), of_the_bmcs, burned.faults)
-    soak = _with_heat(run, soak.with_faults(run, burned.underpowered, burn.POWER, ends=True), burned)
+    soak = _with_heat(run, domain, soak.with_faults(run, burned.underpowered, burn.POWER, ends=True), burned, step_id)
     if burned.hottest_c:
         point = SoakPoint(round(soak.seconds / 3600, 3), max(burned.hottest_c.values()), burned.power_kw)
         soak = replace(soak, points=(*soak.points, point), burns=soak.burns + 1)
@@ -244,16 +248,17 @@ def burn_in(run: Context, domain: Domain, soak: Soak) -> Soak:
     return soak
 
 
-def _with_heat(run: Context, soak: Soak, burned: burn.Burned) -> Soak:
+def _with_heat(run: Context, domain: Domain, soak: Soak, burned: burn.Burned, step_id: str) -> Soak:
     loaded_s, hottest_c = soak.seconds + burned.loaded_s, _highest(soak.hottest_c, burned.hottest_c)
     slowdowns, is_ended = dict(soak.slowdowns), soak.is_ended
     for each in burned.throttled:
         message = f"{each.message} after {loaded_s / 3600:.1f} h, at up to {burned.hottest_c[each.where]:g} C"
-        slowdown = slowdowns.setdefault(each.where, Slowdown(message, soak.hours))
+        slowdown = slowdowns.setdefault(each.where, Slowdown(message, soak.hours, step_id))
         # Throttling that has been waived does not end the soak, unless the GPU now runs hotter than was waived.
-        is_ended = is_ended or not run.is_waived(throttled(run, each.where, hottest_c[each.where], slowdown))
+        is_ended = is_ended or not run.is_waived(throttled(each.where, hottest_c[each.where], slowdown))
+    soak = _noted(run, domain, soak, Quantity.POWER, burned.peak_w)
     return replace(
-        soak,
+        _noted(run, domain, soak, Quantity.TEMPERATURE, burned.hottest_c),
         seconds=loaded_s,
         powered_s=soak.powered_s + burned.powered_s,
         hottest_c=hottest_c,
@@ -264,10 +269,17 @@ def _with_heat(run: Context, soak: Soak, burned: burn.Burned) -> Soak:
     )
 
 
-def throttled(run: Context, where: str, celsius: float, slowdown: Slowdown) -> Finding:
-    """The failure of a GPU that slowed for heat or the power brake, with its highest temperature."""
-    finding = at_most(celsius, run.plan.limit("soak.temperature"), where, "")
-    return replace(finding, status=Status.FAIL, message=slowdown.message, soak_hours=slowdown.hours, check=THERMAL)
+def _noted(run: Context, domain: Domain, soak: Soak, quantity: Quantity, values: Mapping[str, float]) -> Soak:
+    return replace(soak, timeline=soak.timeline + timeline.reading(run, domain, quantity, soak.hours, values))
+
+
+def slowed(where: str, celsius: float, message: str) -> Finding:
+    """The failure of a GPU that slowed for heat or the power brake. It fails at any temperature, so no limit shows."""
+    return Finding(Status.FAIL, where, message, celsius, unit="C", check=THERMAL)
+
+
+def throttled(where: str, celsius: float, slowdown: Slowdown) -> Finding:
+    return replace(slowed(where, celsius, slowdown.message), soak_hours=slowdown.hours, shown_in=slowdown.step_id)
 
 
 def _highest(so_far: Mapping[str, float], latest: Mapping[str, float]) -> dict[str, float]:
@@ -282,7 +294,10 @@ def nic_ring(run: Context, domain: Domain, soak: Soak) -> Soak:
     hold_if_rebooted(run, domain, step_id)
     ring = nics.after_the_burn(run, domain, soak.cycles)
     soak = _with_side_faults(run, after_step(run, soak, step_id), nics.faults_of(run, domain, ring), nics.CHECK)
-    return replace(soak, nic_loads=soak.nic_loads + bool(ring))
+    if ring is None:
+        return soak
+    soak = _noted(run, domain, soak, Quantity.NIC_RATE, nic_bandwidth.ring_in(run, ring).sent)
+    return replace(soak, nic_loads=soak.nic_loads + 1)
 
 
 def _with_side_faults(run: Context, soak: Soak, faults: list[Finding], check: str) -> Soak:

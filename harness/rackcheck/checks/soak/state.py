@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from rackcheck.checks.common import after_load
 from rackcheck.checks.soak.host import HostRates
+from rackcheck.checks.soak.timeline import Reading
 from rackcheck.checks.soak.watch import Watch
 from rackcheck.ledger.state import CLEAN_HOURS_PER_HOUR
 from rackcheck.model.artifacts import SoakPoint
@@ -21,6 +22,7 @@ class Stalls:
     hours: float
     count: int
     lost_s: float
+    step_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,13 @@ class Slowdown:
 
     message: str
     hours: float
+    step_id: str
+
+
+def last_load(run: Context, name_part: str = "") -> str:
+    """The id of the last load that the check has read, of those whose name holds this."""
+    loads = (each.step for each in reversed(list(run.cited.values())) if each.step.kind.is_load)
+    return next((step.id for step in loads if name_part in step.ref.name), "")
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class Soak:
     """By check."""
     nic_loads: int = 0
     points: tuple[SoakPoint, ...] = ()
+    timeline: tuple[Reading, ...] = ()
     busbw: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     """By collective."""
     stalls: tuple[Stalls, ...] = ()
@@ -87,7 +97,9 @@ class Soak:
 
     def with_faults(self, run: Context, findings: Iterable[Finding], check: str = "", ends: bool = False) -> "Soak":
         """`ends` is for the faults of a load that failed, which cannot count or be repeated."""
-        findings = [replace(each, check=each.check or check) for each in findings]
+        findings = [
+            replace(each, check=each.check or check, shown_in=each.shown_in or last_load(run)) for each in findings
+        ]
         if not findings:
             return self
         faults, is_ended = list(self.faults), self.is_ended or ends

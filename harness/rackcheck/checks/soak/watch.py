@@ -11,7 +11,7 @@ from rackcheck.checks.bmc import power as bmcs
 from rackcheck.checks.bmc.readings import TRAYS, WATCH, read_bmcs, visit_label
 from rackcheck.checks.common import after_load, again, counters, leak_sensors, programs
 from rackcheck.model.artifacts import Measurement
-from rackcheck.model.finding import Finding, Phase, Status, host_of
+from rackcheck.model.finding import Finding, Phase, Place, Status, host_of
 from rackcheck.model.plan import Domain, Plan
 from rackcheck.schedulers import scheduler_of
 from rackcheck.sdk.context import Context
@@ -80,6 +80,8 @@ class Watch:
     unread: tuple[str, ...] = ()
     """Those that stayed so when asked again. The soak goes no further, unless the site takes the risk."""
     power_kw: Mapping[str, Measurement] = field(default_factory=dict)
+    errors: tuple[tuple[float, str, float], ...] = ()
+    """The hour, the GPU, NIC or tray, and the count of each error that was beyond a limit, if only to warn."""
 
 
 def begin(run: Context, domain: Domain) -> Watch:
@@ -103,10 +105,14 @@ def _answering_switches(run: Context, domain: Domain, visit: int) -> dict[str, t
     """The switch trays that had answered by the start of a visit, each with the issues that it first reported."""
     issues: dict[str, tuple[str, ...]] = {}
     for label in map(visit_label, range(1, visit + 1)):
-        if run.evidence.attempts(f"{domain.name}/switch-system-health{label}") or not label:
+        if run.evidence.attempts(health_step_id(domain, label)) or not label:
             shown = leak_sensors.switch_health(run, domain, label).values
             issues = {tray: each.value for tray, each in shown.items()} | issues
     return issues
+
+
+def health_step_id(domain: Domain, label: str) -> str:
+    return f"{domain.name}/switch-system-health{label}"
 
 
 def _read_health(run: Context, domain: Domain, watch: Watch, label: str, visit: int) -> tuple[Watch, list[Finding]]:
@@ -131,7 +137,8 @@ def _read_health(run: Context, domain: Domain, watch: Watch, label: str, visit: 
     unread = () if is_behind_it else sensors.unread
     silent = tuple(gap for gap in switches.gaps if gap.where in sensors.unread)
     found += (leak for leak in sensors.leaks if leak not in found)
-    return replace(watch, missed=missed, unread=unread, silent=silent), [replace(each, check=HEALTH) for each in found]
+    found = [replace(each, check=HEALTH, shown_in=each.shown_in or health_step_id(domain, label)) for each in found]
+    return replace(watch, missed=missed, unread=unread, silent=silent), found
 
 
 def after_cycle(
@@ -145,15 +152,19 @@ def after_cycle(
         return watch, found
     changed = {_SOURCE_OF.get(name, name) for name, _ in checksums.sums.items() ^ watch.sums.items()}
     absent, readings = set(domain.trays) - set(run.trays_of(domain)), watch.readings
+    errors = list(watch.errors)
     for source, check, judge in _sources(run):
         # A tray that gives no checksum is read in full, which says what is wrong with it.
         if (not checksums.is_whole or source in changed) and check in run.plan.scope.checks:
             before = next((each.label for each in reversed(readings) if each.source == source), after_load.SOAK_START)
             for each in _faults_among(judge(run, domain, before, label)):
+                if each.status is not Status.ERROR and source != _LINKS:
+                    is_counted = each.value is not None and each.unit in ("errors", "errors an hour")
+                    errors.append((hours, str(Place.of(each.where).device), (is_counted and each.value) or 1))
                 if host_of(each.where) not in absent and not after_load.unless_known(run, domain, each).status.good:
                     found.append(replace(each, check=check))
             readings += (SoakReading(source, label, max(each.started for each in run.cited.values()), hours),)
-    return replace(watch, sums=checksums.sums, readings=readings, cycles=watch.cycles + 1), found
+    return replace(watch, sums=checksums.sums, readings=readings, cycles=watch.cycles + 1, errors=tuple(errors)), found
 
 
 def _sources(run: Context) -> Iterator[tuple[str, str, after_load.Between]]:
@@ -165,7 +176,8 @@ def _sources(run: Context) -> Iterator[tuple[str, str, after_load.Between]]:
 
 
 def _link_state(run: Context, domain: Domain, before: str, after: str) -> Iterator[Finding]:
-    return again.on_later_readings(run, domain, again.due(run, [_LINK_STATE]), after)
+    for finding in again.on_later_readings(run, domain, again.due(run, [_LINK_STATE]), after):
+        yield replace(finding, shown_in=f"{domain.name}/{programs.LINK_STATUS.name}{after}")
 
 
 def under_power(run: Context, domain: Domain, watch: Watch, label: str, delay_s: float) -> tuple[Watch, list[Finding]]:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rackcheck.model.artifacts import Asset, Counts
 from rackcheck.model.errors import InputError, suggest
-from rackcheck.model.finding import Diagnosis, Finding, Status, host_of, is_within, phase_of
+from rackcheck.model.finding import UNREAD, Diagnosis, Finding, Place, Status, host_of, is_within, phase_of
 from rackcheck.model.results import Results, Signer
 from rackcheck.report.html.markup import number, when
 
 _STEPS_NAMED = 8
+_SILENT = ("gpu-missing", "unreachable", *UNREAD)
+"""The causes that leave a part with no reading, which is not a reading of zero."""
 
 
 def _overlaps(where: str, part: str) -> bool:
@@ -52,6 +54,9 @@ def symptoms(results: Results, items: Sequence[Diagnosis]) -> Iterator[str]:
 def parts(results: Results, part: str, hosts: set[str]) -> Iterator[str]:
     """The part itself, and the tray that holds it."""
     of_trays = {f"{host}/tray" for host in hosts}
+    if part in results.racks:
+        chassis = (each.position.get("chassis") for each in results.assets if host_of(each.where) in hosts)
+        yield f"  {part}: chassis serial {', '.join(dict.fromkeys(filter(None, chassis))) or 'not read'}"
     yield from (identity(each) for each in results.assets if _overlaps(each.where, part) or each.where in of_trays)
     for each in (each for each in results.transceivers if _overlaps(each.where, part)):
         yield f"  {each.where} transceiver: serial {each.serial}, part number {each.part_number}, {each.vendor}"
@@ -60,7 +65,12 @@ def parts(results: Results, part: str, hosts: set[str]) -> Iterator[str]:
 def counters(results: Results, part: str, hosts: set[str]) -> Iterator[str]:
     """The part's error counters before and after the load. Only those above zero are stored."""
     first: dict[tuple[str, str], Counts] = {(each.where, each.source): each for each in results.first_counts}
-    for last in (each for each in results.counts if each.where in hosts):
+    place = Place.of(part)
+    unread = any(each.cause in _SILENT and is_within(part, each.where) for each in results.findings)
+    of_others = "nic" if place.gpu is not None else "nvlink" if place.nic is not None else ""
+    if unread:
+        yield f"  {part}: its counters could not be read, or not to the end"
+    for last in (each for each in results.counts if each.where in hosts and each.source != of_others):
         before = first.get((last.where, last.source))
         keys = dict.fromkeys((*(before.counts if before else ()), *last.counts))
         own = [key for key in keys if host_of(part) not in hosts or _overlaps(key.partition(" ")[0], part)]
@@ -69,7 +79,7 @@ def counters(results: Results, part: str, hosts: set[str]) -> Iterator[str]:
             yield f"  {key}: " + (
                 f"{before.counts.get(key, 0):,} before, {now:,} after" if before else f"{now:,}, one reading"
             )
-        if not own:
+        if not own and not unread:
             yield f"  {last.where}, {last.source}: none above zero for this part{', before or after' if before else ''}"
 
 
@@ -108,7 +118,7 @@ def build(
     items = [item for item in results.diagnoses if concerns(item.part)]
     folded = {index for item in items for index in item.findings}
     findings = [f for index, f in enumerate(results.findings) if index in folded or concerns(f.where)]
-    findings.sort(key=lambda finding: not concerns(finding.where))
+    findings.sort(key=lambda finding: (finding.status in (Status.PASS, Status.SKIPPED), not concerns(finding.where)))
     cited = defaultdict(set)
     for finding in findings:
         for path in finding.evidence:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rackcheck.model import coverage
 from rackcheck.model.earlier import Night, OpenItem
 from rackcheck.model.errors import InputError, suggest
 from rackcheck.model.finding import Basis, host_of
@@ -28,7 +29,6 @@ def only(results: Results, name: str) -> Results:
     )
     judged = {(finding.check, finding.where) for finding in findings}
     cited = {path for finding in findings for path in finding.evidence}
-    fabric_gaps = {finding.message for finding in results.findings if not finding.racks}
 
     def own(items: tuple[OpenItem, ...]) -> tuple[OpenItem, ...]:
         return tuple(item for item in items if name in item.racks)
@@ -56,11 +56,7 @@ def only(results: Results, name: str) -> Results:
             for item in results.diagnoses
             if name in item.racks
         ),
-        not_tested=tuple(
-            replace(gap, racks=(name,) if gap.racks else ())
-            for gap in results.not_tested
-            if name in gap.racks or (not gap.racks and gap.reason not in fabric_gaps)
-        ),
+        not_tested=tuple(coverage.gaps_of_rack(results, name)),
         waivers=tuple(each for each in results.waivers if any(cover[:2] in judged for cover in each.covers)),
         retest=retest
         and replace(
@@ -90,6 +86,7 @@ def only(results: Results, name: str) -> Results:
         counts=tuple(each for each in results.counts if each.where in places),
         cables=tuple(each for each in results.cables if host_of(each.where.partition(" ")[0]) in places),
         soak=tuple(each for each in results.soak if each.where in places),
+        soak_series=tuple(each for each in results.soak_series if each.where in places),
         training=tuple(each for each in results.training if name in each.racks and each.where != FABRIC),
         gauges=tuple(each for each in results.gauges if not places.isdisjoint(each.rows)),
         transceivers=tuple(each for each in results.transceivers if host_of(each.where) in places),

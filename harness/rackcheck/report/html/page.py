@@ -1,13 +1,15 @@
 """A run's report: one HTML file that needs no script and asks for nothing outside itself."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rackcheck.model import capacity, coverage
-from rackcheck.model.finding import DataPath, Finding, Phase, Status, Verdict, host_of
-from rackcheck.model.results import NAMESPACE, Results, Signer
+from rackcheck.model.finding import DataPath, Finding, Phase, Status, Verdict
+from rackcheck.model.results import NAMESPACE, Results, Signer, missing_roles
 from rackcheck.report import limits, terminal
 from rackcheck.report.html import bandwidth, commands, figures, markup, one_rack, racks, trends
+from rackcheck.report.rack_sheet import sheet_of
+from rackcheck.report.scores import scores_among
 
 _FINDINGS_SHOWN = 2500
 """Shared among the racks: one dead switch tray in each makes more findings than a page can hold."""
@@ -15,8 +17,8 @@ _FEW_RACKS = 8
 """Up to this many, every rack's section starts open and every step links to its output."""
 _RACKS_WITH_STEPS = 32
 """Beyond this, the racks' lists of steps would be a quarter of the page, so each links to its evidence instead."""
-_TRAYS_IN_FULL = 64
-"""In a larger site, only trays with an item or an earlier failure are shown in full, and only this many."""
+RACK_FILES = "racks"
+"""The folder of each rack's own file, which holds its trays' views if the run has more than a few racks."""
 
 
 def render(
@@ -25,8 +27,13 @@ def render(
     signers: Sequence[Signer] = (),
     rack: str | None = None,
     base: str | None = None,
+    signed_copy: str = "",
+    has_rack_files: bool = True,
 ) -> str:
-    """The report's HTML. `base` leads from the page to the run folder, which by default holds it or its signoff/."""
+    """The report's HTML. `base` leads from the page to the run folder, which by default holds it or its signoff/.
+
+    A page that is signed, or sealed with a `signed_copy`, links to nothing outside the run.
+    """
     whole, runbooks = results, {**runbooks, **results.runbooks}
     results = whole if rack is None else one_rack.only(whole, rack)
     shown = {(figure.name, figure.where) for figure in results.figures}
@@ -36,19 +43,30 @@ def render(
     for name, each in results.racks.items():
         by_verdict[each.verdict].append(name)
     few = len(results.racks) <= _FEW_RACKS
-    notable = [item.part for _, item in punch_list] + [each.part for each in results.earlier_failures]
-    in_full = set(results.rack_of if few else list(dict.fromkeys(map(host_of, notable)))[:_TRAYS_IN_FULL])
+    base = ("../" if signers else "") if base is None else base
+
+    def link_to(host: str) -> str:
+        """The link to a tray's view, if it has one."""
+        if host not in results.rack_of or host in results.racks or not (few or has_rack_files):
+            return ""
+        return f"{'' if few else markup.href(base + _rack_file(results.rack_of[host]))}#tray-{host}"
+
     return markup.fill(
         "report.html",
         r=results,
         simulated=results.simulated,
         rack=rack,
         most_rows=_FINDINGS_SHOWN // max(1, len(results.racks)),
-        base=("../" if signers else "") if base is None else base,
+        base=base,
+        home="",
+        sheet=rack and sheet_of(whole, rack, signers),
+        signed_copy=signed_copy,
+        missing_roles=missing_roles(results.required_roles, signers),
+        link_to=link_to,
+        scores={name: scores_among(each, list(results.racks.values())) for name, each in results.racks.items()},
         few=few,
-        in_full=in_full,
         lists_steps=len(results.racks) <= _RACKS_WITH_STEPS,
-        trays=racks.tray_views(results, in_full),
+        trays=racks.tray_views(results, in_full=few),
         criteria=limits.rows(results),
         criterion_of=limits.criterion_of,
         lanes=trends.lanes(results),
@@ -76,6 +94,25 @@ def render(
         capacity=capacity.of_run(results) if rack is None and results.racks and not results.imported else None,
         catalogue=commands.catalogue(results.steps),
     )
+
+
+def _rack_file(rack: str) -> str:
+    return f"{RACK_FILES}/{rack}.html"
+
+
+def rack_files(results: Results) -> Iterator[tuple[str, str]]:
+    """The path in the run folder, and the HTML, of each rack's file."""
+    if len(results.racks) <= _FEW_RACKS:
+        return
+    trays, punch_list = racks.tray_views(results, in_full=True), racks.numbered(results)
+    for name, rack in results.racks.items():
+        items = [(number, item) for number, item in punch_list if name in item.racks]
+        slots = racks.elevation(results.shape, rack, items)[::-1]
+        links = {"base": "../", "home": "../report.html", "few": False, "criterion_of": limits.criterion_of}
+        html = markup.fill(
+            "rack_file.html", r=results, simulated=results.simulated, name=name, slots=slots, trays=trays, **links
+        )
+        yield _rack_file(name), html
 
 
 def _short_soaks(results: Results) -> dict[float, list[str]]:

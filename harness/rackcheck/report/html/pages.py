@@ -1,17 +1,30 @@
 """The pages beside a run's report: test plan, progress and work order; the site's index, status and certificate."""
 
+import base64
+import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from markupsafe import Markup
+
+from rackcheck.model import coverage
 from rackcheck.model.finding import Basis
 from rackcheck.model.plan import Plan, PlanSummary
-from rackcheck.model.progress import Fault, RackProgress, RunProgress, RunState
-from rackcheck.model.results import NAMESPACE, Results, Signer
+from rackcheck.model.progress import SILENCE, Fault, RackProgress, RunProgress, RunState
+from rackcheck.model.results import NAMESPACE, Results, Signer, missing_roles
 from rackcheck.model.site import FABRIC
 from rackcheck.model.site_status import RunEntry, SiteStatus, Stage
-from rackcheck.model.wording import counted
+from rackcheck.model.wording import counted, some_of
+from rackcheck.report import campaign
 from rackcheck.report.html import markup, one_rack, racks
 from rackcheck.report.limits import LimitRow, limit_rows
+from rackcheck.report.scores import scores_among
+
+_STALE_SCRIPT = Markup(
+    'const stale = document.getElementById("stale");'
+    'if (Date.now() > Number(stale.dataset.at)) { stale.hidden = false; document.body.className = "is-stale"; }'
+)
+"""Only the reader's clock can tell that nothing has written the page since, and only a script can read that."""
 
 
 def render_progress(progress: RunProgress) -> str:
@@ -22,6 +35,9 @@ def render_progress(progress: RunProgress) -> str:
         headline=headline(progress),
         rows=[(rack, cells(rack, progress.state)) for rack in progress.racks],
         soak_time=soak_time,
+        script=_STALE_SCRIPT,
+        script_sha256=base64.b64encode(hashlib.sha256(_STALE_SCRIPT.encode()).digest()).decode(),
+        stale_at=round(1000 * (progress.written + SILENCE).timestamp()),
     )
 
 
@@ -31,6 +47,11 @@ def duration(hours: float) -> str:
 
 
 def headline(progress: RunProgress) -> str:
+    leaks = f"COOLANT LEAK at {some_of(progress.leaks)}: follow the site's leak procedure. " if progress.leaks else ""
+    return leaks + _how_far(progress)
+
+
+def _how_far(progress: RunProgress) -> str:
     if progress.state is RunState.DEAD:
         return "Its controller died before the run ended, and jobs may still hold the racks."
     spent = duration(max((progress.clock - progress.started).total_seconds(), 0) / 3600)
@@ -65,7 +86,8 @@ def render_plan(plan: Plan, summary: PlanSummary) -> str:
         s=summary,
         plan=plan,
         simulated=summary.simulated,
-        limits=limits,
+        limits={each.name: each for each in limits},
+        beyond=coverage.BEYOND,
         provisional=sum(each.basis is Basis.PROVISIONAL for each in limits),
         roles=plan.site.signoff.roles or ("engineer", "customer"),
         duration=duration,
@@ -111,7 +133,11 @@ def render_index(status: SiteStatus, entries: Sequence[RunEntry], page_suffix: s
 
 
 def render_status(
-    status: SiteStatus, signers: Sequence[Signer] = (), certificate: bool = False, page_suffix: str = ""
+    status: SiteStatus,
+    signers: Sequence[Signer] = (),
+    certificate: bool = False,
+    page_suffix: str = "",
+    signed_copy: str = "",
 ) -> str:
     by_stage = defaultdict(list)
     for rack in status.racks:
@@ -127,6 +153,10 @@ def render_status(
         page_suffix=page_suffix,
         not_examined=status.not_examined,
         signers=signers,
+        signed_copy=signed_copy,
+        missing_roles=missing_roles(status.required_roles, signers),
+        campaign=campaign,
+        scores_among=scores_among,
         namespace=NAMESPACE,
         whole_fabric=FABRIC,
         by_stage={stage: by_stage[stage] for stage in reversed(Stage) if stage in by_stage},

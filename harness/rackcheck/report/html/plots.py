@@ -159,6 +159,8 @@ class Plot:
     legend: list[tuple[str, str]]
     """Style and name."""
     note: str
+    moments: list[tuple[float, str]]
+    """The position and the label of each upright line."""
 
 
 def round_ticks(low: float, high: float) -> list[float]:
@@ -180,8 +182,9 @@ def lay_out(
     from_zero: bool = False,
     scatter: bool = False,
     note: str = "",
+    moments: Sequence[tuple[float, str]] = (),
 ) -> Plot:
-    """`rules` are level lines by kind: floor, bound or median. The x axis spans the ticks and the points."""
+    """`rules` are level lines by kind: floor, limit, bound or median. The x axis spans the ticks and the points."""
     levels = [(kind, level) for kind, level in rules if level is not None]
     series = [Series(s.name, [p for p in s.points if math.isfinite(p[1])], s.marked) for s in series]
     xs = [x for each in series for x, _ in each.points] + [x for x, _ in x_ticks]
@@ -222,4 +225,5 @@ def lay_out(
         traces,
         legend,
         note,
+        [(across(x), label) for x, label in moments],
     )

@@ -1,16 +1,20 @@
 """What the page shows of each rack and tray: its elevation, its maps, its findings and its parts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
-from rackcheck.model.artifacts import Asset, Cable, Measurement, Transceiver
+from rackcheck.model.artifacts import Asset, Cable, Measurement, SoakSeries, Transceiver, as_shown
 from rackcheck.model.earlier import EarlierFailure
 from rackcheck.model.finding import Diagnosis, FaultKind, Finding, Status, host_of
 from rackcheck.model.results import RackResult, Results
 from rackcheck.report.html import plots
+from rackcheck.report.html.tray_plots import tray_plots
 
 _TRAYS_BELOW_THE_SWITCHES = {"nvl72": 8}
+
+_PLOTTED = ("soak.gpu-temperature", "soak.gpu-power")
 
 Item = tuple[int, Diagnosis]
 """With its number on the punch list."""
@@ -53,7 +57,7 @@ def rack_views(results: Results, punch_list: list[Item]) -> list[RackView]:
             name,
             rack,
             items[name],
-            _elevation(results.shape, rack, items[name]),
+            elevation(results.shape, rack, items[name]),
             plots.link_map(rack.trays, link_maps),
             [plots.heat_map(matrix) for matrix in results.matrices if matrix.where in (name, rack.domain)],
             findings[name],
@@ -63,7 +67,7 @@ def rack_views(results: Results, punch_list: list[Item]) -> list[RackView]:
     ]
 
 
-def _elevation(shape: str, rack: RackResult, items: list[Item]) -> list[Slot]:
+def elevation(shape: str, rack: RackResult, items: list[Item]) -> list[Slot]:
     below = _TRAYS_BELOW_THE_SWITCHES.get(shape, len(rack.trays) // 2)
     upward = (*rack.trays[:below], *rack.switch_trays, *rack.trays[below:])
     return [
@@ -105,16 +109,27 @@ class TrayView:
     counts: dict[str, int] = field(default_factory=dict)
     cables: list[Cable] = field(default_factory=list)
     earlier: list[EarlierFailure] = field(default_factory=list)
+    soak: Sequence[SoakSeries] = ()
+    """Of its whole domain."""
+
+    @property
+    def soak_plots(self) -> list[plots.Plot]:
+        return list(tray_plots(self.name, self.soak, self.findings))
 
     @property
     def slot(self) -> str:
         return next((asset.position["slot"] for asset in self.assets if "slot" in asset.position), "")
 
 
-def tray_views(results: Results, in_full: set[str]) -> dict[str, TrayView]:
-    """By host. Only those of `in_full` get more than their parts."""
+def tray_views(results: Results, in_full: bool) -> dict[str, TrayView]:
+    """By host. Unless they are `in_full`, they have only their parts."""
     trays = {host: TrayView(host) for rack in results.racks.values() for host in (*rack.trays, *rack.switch_trays)}
-    full = {host: trays[host] for host in in_full & trays.keys()}
+    full, soak_series = trays if in_full else {}, defaultdict(list)
+    for series in results.soak_series:
+        soak_series[series.where].append(series)
+    for rack in results.racks.values():
+        for tray in rack.trays:
+            trays[tray].soak = soak_series[rack.domain]
 
     def at(where: str, among: dict[str, TrayView] = full) -> TrayView:
         return among.get(host_of(where)) or TrayView("")
@@ -134,13 +149,14 @@ def tray_views(results: Results, in_full: set[str]) -> dict[str, TrayView]:
     for failure in results.earlier_failures:
         at(failure.part).earlier.append(failure)
     for gauge in results.gauges:
-        for host in gauge.rows.keys() & full.keys():
+        # The soak's plots show its peaks.
+        for host in gauge.rows.keys() & full.keys() if gauge.name not in _PLOTTED else ():
             samples = defaultdict(list)
             for part, value in zip(gauge.columns, gauge.rows[host], strict=True):
                 if value is not None:
                     samples[part].append(value)
-            own = [(part, sum(values) / len(values)) for part, values in samples.items()]
-            full[host].readings[gauge.name, gauge.unit] = own
+            factor, unit = as_shown(gauge.name, 1, gauge.unit)
+            full[host].readings[gauge.name, unit] = [(part, factor * fmean(values)) for part, values in samples.items()]
     for each in results.gpu_figures:
         per_tray = len(each.values) // max(len(each.trays), 1)
         for index, host in enumerate(each.trays):

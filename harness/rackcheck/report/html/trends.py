@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from rackcheck.model.finding import SOAK_LOAD, Phase, Place, Status
+from rackcheck.model.finding import SOAK_LOAD, Finding, Phase, Place, Status
 from rackcheck.model.results import Results
 from rackcheck.report.html.bandwidth import objections, title
 from rackcheck.report.html.markup import number
@@ -18,6 +18,7 @@ _SOAK = (
     ("busbw_gbyte_s", "Scale-up all_reduce", "busbw, GB/s", "soak.drift"),
 )
 _POINTS = 120
+_MOST_MOMENTS = 6
 _FAILING_PLOTS = 12
 
 
@@ -49,6 +50,16 @@ def _thinned(points: list[tuple[float, float]], most: int = _POINTS) -> list[tup
     return sorted({pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max)})
 
 
+def hour_ticks(last_hour: float) -> list[tuple[float, str]]:
+    return [(hour, f"{number(hour)} h") for hour in round_ticks(0, max(0.1, last_hour))]
+
+
+def fault_hours(findings: Iterable[Finding]) -> list[tuple[float, str]]:
+    """The hours at which faults first showed in the soak. Only the first has a label, so that none overlap."""
+    hours = sorted({each.soak_hours for each in findings if each.soak_hours and each.status is not Status.PASS})
+    return [(hour, "" if index else f"fault at {hour:.3g} h") for index, hour in enumerate(hours[:_MOST_MOMENTS])]
+
+
 def soak_plots(results: Results) -> Iterator[Plot]:
     marked = {
         (finding.check, results.racks[rack].domain)
@@ -63,9 +74,13 @@ def soak_plots(results: Results) -> Iterator[Plot]:
             if points := [(p.hours, getattr(p, field)) for p in trace.points if getattr(p, field) is not None]:
                 series.append(Series(trace.where, _thinned(points), (check, trace.where) in marked))
         if series:
-            hours = round_ticks(0, max(0.1, *(x for each in series for x, _ in each.points)))
-            ticks = [(hour, f"{number(hour)} h") for hour in hours]
-            yield lay_out(heading, unit, series, ticks, from_zero=field == "power_kw")
+            moments = fault_hours(each for each in results.findings if not each.status.good and not each.earlier)
+            ticks = hour_ticks(max(x for x, _ in (*moments, *(point for each in series for point in each.points))))
+            limits = {"hottest_c": ("limit", "soak.temperature"), "busbw_gbyte_s": ("floor", "scale-up.all-reduce")}
+            kind, name = limits.get(field, ("", ""))
+            levels = (f.limit for f in results.findings if name and f.criterion == name and f.limit is not None)
+            rules = [(kind, next(levels, None))]
+            yield lay_out(heading, unit, series, ticks, rules, from_zero=field == "power_kw", moments=moments)
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,12 @@ from rackcheck.model.finding import SOAK_LOAD, Phase, phase_of
 from rackcheck.model.plan import PhaseSummary, Plan, PlanSummary
 from rackcheck.model.profile import Profile
 from rackcheck.model.step import Step, StepKind
+from rackcheck.sdk import unavailable_checks
 from rackcheck.sim.world import World
 from rackcheck.store.cabling_plan import cabling_of
 from rackcheck.store.settings import SiteFile
 from rackcheck.tools import burn
+from rackcheck.workflows.run.plan_contents import checks_that_run, limits_of
 from rackcheck.workflows.setup.pins import refuse_if_not_as_pinned
 
 
@@ -34,6 +36,8 @@ class Timetable:
     soak_stretch: float
     """Hours on the clock for each soak hour: some loads do not count, and racks may have to take turns to burn."""
     not_tested: tuple[Untested, ...]
+    with_findings: frozenset[str]
+    """The checks that have something to judge before any figure is known."""
 
 
 def counts_as_soak(step: Step) -> bool:
@@ -61,11 +65,13 @@ def timetable(plan: Plan, is_retest: bool = False) -> Timetable:
     most = plan.site.soak.max_burning_racks
     stretch = max(cycle_s, burn_s * len(soaking) / most if most else 0) / counted_s if counted_s else 1
     not_tested = tuple(each for each in dry_run.view.artifacts if isinstance(each, Untested))
-    return Timetable(seconds, soak_hours, stretch, not_tested)
+    with_findings = frozenset(result.check for result in dry_run.results.values() if result.findings)
+    return Timetable(seconds, soak_hours, stretch, not_tested, with_findings)
 
 
 def summary_of(plan: Plan) -> PlanSummary:
-    times, checks, scope = timetable(plan), registry_for(plan.site).checks, plan.scope
+    times, due, scope = timetable(plan), registry_for(plan.site).checks, plan.scope
+    limits = {check.name: tuple(limits_of(plan, check)) for check in checks_that_run(plan, times.with_findings)}
 
     def hours(domain: str, phase: Phase) -> float:
         seconds = sum(own for check, own in times.seconds[domain].items() if phase_of(check) is phase)
@@ -74,18 +80,18 @@ def summary_of(plan: Plan) -> PlanSummary:
     phases = tuple(
         PhaseSummary(
             phase,
-            {name: checks[name].about for name in scope.checks if checks[name].phase is phase},
+            {name: due[name].about for name in scope.checks if due[name].phase is phase},
             round(max(hours(each.name, phase) for each in plan.domains), 3),
             round(sum(hours(each.name, phase) * len(each.racks) for each in plan.domains), 3),
         )
         for phase in scope.phases
     )
     absent = [phase for phase in Phase if phase not in scope.phases]
-    unused = {*absent, *([] if plan.policy.follows_history else ["regression"])}
     not_tested = [Untested(name, f"{LEFT_OUT}: {why}", left_out=True) for name, why in plan.site.skip.items()]
     if absent:
         not_tested.append(Untested(", ".join(absent), "not among the phases of this run"))
-    not_tested += dict.fromkeys(Untested(each.what, each.reason) for each in times.not_tested)
+    out_of_reach = unavailable_checks.untested(plan, due.values())
+    not_tested += dict.fromkeys(Untested(each.what, each.reason) for each in (*out_of_reach, *times.not_tested))
     return PlanSummary(
         site=plan.site.name,
         simulated=plan.simulated,
@@ -98,7 +104,8 @@ def summary_of(plan: Plan) -> PlanSummary:
         phases=phases,
         hours=round(max(sum(hours(each.name, phase) for phase in scope.phases) for each in plan.domains), 3),
         rack_hours=round(sum(each.rack_hours for each in phases), 3),
-        limits=tuple(name for name in plan.limits if name.partition(".")[0] not in unused),
+        limits=tuple(dict.fromkeys(name for own in limits.values() for name in own)),
+        limits_by_check=limits,
         not_tested=tuple(not_tested),
     )
 

@@ -22,12 +22,17 @@ def history_lines(site: SiteFile, results: Results, part: str) -> list[str]:
         raise InputError(f"--site: {site.path} is not the site of this run, {results.site}")
     past = history_of_part(site, part)
     read_now = {asset.where for asset in results.assets if asset.identity}
+    # A part that was fitted after this run is not the one that failed in it.
+    then = [stay for stay in past.stays if stay.first_seen <= results.started]
     lines = []
-    for stay in sorted(past.stays, key=lambda each: (each.where not in read_now, each.last_seen), reverse=True):
-        is_lost = stay.where not in read_now and Place.of(stay.where).gpu is not None
+    for stay in sorted(
+        past.stays, key=lambda each: (each in then, each.where not in read_now, each.last_seen), reverse=True
+    ):
+        is_lost = stay in then and stay.where not in read_now and Place.of(stay.where).gpu is not None
         read_now.add(stay.where)
+        kind = "last known serial" if is_lost else "serial" if stay in then else "fitted since this run, serial"
         seen = f"seen from {when(stay.first_seen)} to {when(stay.last_seen)}"
-        lines.append(f"  {stay.where}: {'last known ' if is_lost else ''}serial {stay.serial}, {seen}")
+        lines.append(f"  {stay.where}: {kind} {stay.serial}, {seen}")
     lines += [f"  {when(each.seen)}  {each.part}: {each.cause}; {each.since}" for each in past.failures]
     return lines + [f"  {when(each.dated)}  {each.part}: {each.what}" for each in past.work]
 

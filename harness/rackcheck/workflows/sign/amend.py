@@ -14,11 +14,11 @@ from rackcheck.model.finding import LEAKS_UNWATCHED, Finding, Status, host_of, i
 from rackcheck.model.plan import Plan
 from rackcheck.model.results import Attachment, Results
 from rackcheck.model.waiver import Waiver, WaiverKey, cover_of, is_missing
-from rackcheck.report.html import page
-from rackcheck.store import attachments, files
-from rackcheck.store.run_folder import REPORT, RunFolder
+from rackcheck.store import attachments
+from rackcheck.store.run_folder import RunFolder
 from rackcheck.workflows import results as run_results
 from rackcheck.workflows.observer import Observer
+from rackcheck.workflows.pages import write_pages
 
 _NO_OUTPUT = (
     "unreachable",
@@ -169,5 +169,5 @@ def attach(path: Path, source: Path, about: str) -> Attachment:
         if results:
             results = replace(results, attachments=attachments.listed(path))
             folder.write_results(results)
-            files.write(path / REPORT, page.render(results, files.runbooks()))
+            write_pages(path, results)
     return attachment

@@ -1,18 +1,25 @@
 """The site certificate's folder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 from rackcheck.ledger.events import PartsSeen, RunEvents
+from rackcheck.model.artifacts import fleet_of
+from rackcheck.model.finding import Place
+from rackcheck.model.rack_sheet import RackSheet
+from rackcheck.model.results import Results
 from rackcheck.model.site_status import SiteStatus
 from rackcheck.model.waiver import Withdrawal
+from rackcheck.report.html.pages import render_status
+from rackcheck.report.rack_sheet import HEADLINES, sheet_of
 from rackcheck.store import criteria_file, files, seal
 from rackcheck.store.migrations import certificates as migrations
-from rackcheck.store.run_folder import RunFolder
+from rackcheck.store.run_folder import REPORT, RunFolder
 from rackcheck.store.settings import SiteFile, own_criteria_file
 from rackcheck.store.site_file import write_copy
-from rackcheck.workflows.results import events_in, results_today
+from rackcheck.workflows.results import SiteReader, events_in, results_today
 from rackcheck.workflows.site.ledger import ledger_of, open_history, open_ledger
 from rackcheck.workflows.site.status import cited_runs, status_from
 
@@ -32,12 +39,16 @@ class _Frozen:
 
 
 def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
-    """Writes a certificate, with a copy of each signed run so that it verifies anywhere. The caller adds the page."""
+    """Writes a certificate, with a copy of each signed run so that it verifies anywhere."""
     history = open_history(site)
     ledger, cited = open_ledger(site, history, now=status.made), cited_runs(status.racks, status.fabrics)
     sources = {run.run: history.folder / run.folder for run in ledger.runs if run.run in cited}
     for path in sources.values():
         seal.refuse_if_changed(path)
+    reader = SiteReader(site.site)
+    status = replace(
+        status, sheets=_sheets(status, {name: reader.results(RunFolder(path)) for name, path in sources.items()})
+    )
     others, last = [], dict[str, PartsSeen]()
     for run in ledger.runs:
         new = tuple(seen for seen in run.parts if last.get(seen.rack) != seen or run.imported)
@@ -55,6 +66,26 @@ def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
             files.to_json(_Frozen(ledger.today, str(site.path.absolute()), tuple(others), history.withdrawals()), None),
         )
         files.write(folder / FILE, files.to_json(status))
+        files.write(folder / REPORT, render_status(status, certificate=True))
+
+
+def _sheets(status: SiteStatus, runs: Mapping[str, Results]) -> tuple[RackSheet, ...]:
+    """Each rack's page. The fleet is every rack as it was accepted, and the pairs of the fabric's run."""
+    accepted = {rack.name: runs[rack.run] for rack in status.racks if rack.run}
+    fabric = next((runs[each.run] for each in status.fabrics[-1:] if each.run), None)
+    figures = {}
+    for results in runs.values():
+        for figure in (each for each in results.figures if each.name in HEADLINES):
+            is_of_a_pair = Place.of(figure.where).is_joint
+            is_of_a_rack = results.kind_of(figure.where) == "domain" and accepted.get(figure.racks[0]) is results
+            if is_of_a_pair or is_of_a_rack:
+                figures[figure.name, figure.where] = figure
+    fleet = fleet_of(figures.values())
+    return tuple(
+        sheet_of(accepted[rack.name], rack.name, rack.signers, fleet, fabric, status.not_examined)
+        for rack in status.racks
+        if rack.name in accepted
+    )
 
 
 def runs_in(folder: Path) -> list[RunFolder]:

@@ -12,10 +12,11 @@ from rackcheck.model.errors import InputError
 from rackcheck.model.finding import Verdict
 from rackcheck.model.results import Signer, Statement, missing_roles
 from rackcheck.model.waiver import Waiver
-from rackcheck.report.html import page, pages
+from rackcheck.report.html import pages
 from rackcheck.store import files, seal
 from rackcheck.store.run_folder import REPORT, RunFolder, exclusive
 from rackcheck.workflows.observer import SILENT, Observer
+from rackcheck.workflows.pages import copy_of_report, write_pages
 from rackcheck.workflows.results import discard_summaries
 from rackcheck.workflows.sign import certificate
 from rackcheck.workflows.sign.guards import refuse_if_overtaken
@@ -36,6 +37,8 @@ class _Subject:
     render: Callable[[Sequence[Signer]], str]
     judge_again: Callable[[], Differences]
     required_roles: tuple[str, ...]
+    write_pages: Callable[[str], None]
+    """Writes the pages that are sealed, with a link to this signed copy."""
 
 
 def _subject(path: Path, observer: Observer) -> _Subject:
@@ -53,6 +56,7 @@ def _subject(path: Path, observer: Observer) -> _Subject:
             lambda signers: pages.render_status(status, signers, certificate=True),
             lambda: compare_certificate(status, certificate.roll_up_again(path)),
             RunFolder(path).site().signoff.roles,
+            lambda copy: files.write(path / REPORT, pages.render_status(status, certificate=True, signed_copy=copy)),
         )
     folder = RunFolder.open(path)
     stored = folder.results()
@@ -64,9 +68,10 @@ def _subject(path: Path, observer: Observer) -> _Subject:
         stored.criteria_digest,
         stored.provisional,
         stored.waivers,
-        lambda signers: page.render(stored, files.runbooks(), signers),
+        lambda signers: copy_of_report(path, stored, signers),
         lambda: compare_run(stored, folder, observer),
         folder.site().signoff.roles,
+        partial(write_pages, path, stored),
     )
 
 
@@ -114,27 +119,35 @@ def sign(
             subject.provisional if accept_provisional else (),
         )
         _refuse_if_judged_otherwise(path, subject.judge_again(), sealed)
-        report = subject.render((*before, signer)).encode()
-        if not sealed:
-            # The page that is sealed is the one that these results give, whatever was done to the file.
-            files.write(path / REPORT, subject.render(()))
-            discard_summaries(RunFolder(path))
-        sums = (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing)
-        statement = Statement(
-            signer,
-            subject.name,
-            subject.site,
-            subject.verdict,
-            subject.simulated,
-            subject.criteria_digest,
-            seal.sha256(sums),
-            seal.sha256(report),
-            seal.signoff_digests(path),
-        )
-        seal.sign(path, sums, statement, report, key, others)
+        try:
+            if not sealed:
+                # The pages that are sealed are those that these results give, whatever was done to the files.
+                subject.write_pages(f"{seal.SIGNOFF}/{signer.stem}.html")
+                discard_summaries(RunFolder(path))
+            sums = (path / seal.SUMS).read_bytes() if sealed else seal.sums(path, hashing)
+            report = subject.render((*before, signer)).encode()
+            statement = _statement(path, subject, signer, sums, report)
+            seal.sign(path, sums, statement, report, key, others)
+        finally:
+            if not (path / seal.SUMS).exists():
+                subject.write_pages("")
         if missing := missing_roles(subject.required_roles, seal.signers(path)):
             observer.note(f"It counts as signed once these have signed too: {', '.join(missing)}")
     return statement
+
+
+def _statement(path: Path, subject: _Subject, signer: Signer, sums: bytes, report: bytes) -> Statement:
+    return Statement(
+        signer,
+        subject.name,
+        subject.site,
+        subject.verdict,
+        subject.simulated,
+        subject.criteria_digest,
+        seal.sha256(sums),
+        seal.sha256(report),
+        seal.signoff_digests(path),
+    )
 
 
 def _refuse_if_judged_otherwise(path: Path, again: Differences, sealed: bool) -> None:

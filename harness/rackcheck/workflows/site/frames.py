@@ -6,6 +6,7 @@ from itertools import chain
 import pandas as pd
 
 from rackcheck.model.artifacts import Gauges
+from rackcheck.model.campaign import SiteFailure
 from rackcheck.model.finding import host_of
 from rackcheck.model.results import Results
 from rackcheck.model.site_status import SiteStatus
@@ -126,6 +127,9 @@ def runs(history: History, simulated: bool) -> pd.DataFrame:
     return _frame(columns, rows)
 
 
+_UNITS = {"training.rack": "TFLOP/s", "soak.mean-training": "TFLOP/s", "training.pairs": "%"}
+
+
 def trends(history: History, simulated: bool) -> pd.DataFrame:
     """One row for each bandwidth of each domain in each run, by domain and figure, oldest first."""
     columns = {
@@ -137,10 +141,30 @@ def trends(history: History, simulated: bool) -> pd.DataFrame:
         "simulated": _FLAG,
     }
     rows = (
-        (entry.run, entry.profile, entry.started, name, domain, value, "GB/s", simulated)
+        (entry.run, entry.profile, entry.started, name, domain, value, _UNITS.get(name, "GB/s"), simulated)
         for domain, own in sorted(history.trends().items())
         for name, line in own.items()
         for entry, value in line
+    )
+    return _frame(columns, rows)
+
+
+def failures(found: Iterable[SiteFailure], simulated: bool) -> pd.DataFrame:
+    columns = {
+        **_texts("part", "part_kind", "rack", "code", "cause", "kind", "serial", "state", "first_run"),
+        "runs": _COUNT,
+        "first_seen": _TIME,
+        "last_seen": _TIME,
+        "in_service": _FLAG,
+        "simulated": _FLAG,
+    }
+    rows = (
+        (
+            *(each.part, each.part_kind, " ".join(each.racks) or None, each.code, each.cause, each.kind),
+            *(each.serial or None, each.state, each.runs[0], len(each.runs), each.first_seen, each.last_seen),
+            *(each.in_service, simulated),
+        )
+        for each in found
     )
     return _frame(columns, rows)
 

@@ -100,6 +100,7 @@ def history_of_part(site: SiteFile, part: str) -> PartHistory:
     """`part` is a place, such as `r02-t07/gpu2`, or a serial."""
     ledger, part = open_ledger(site, open_history(site)), part.strip()
     places = {FABRIC, *ledger.policy.domains_and_units, *site.site.rack_of}
+    places.update(shelf for rack in site.site.racks for shelf in rack.shelves)
     is_place = places.issuperset(Place.of(part).members)
     racks = ledger.racks_at(part) if host_of(part) in ledger.policy.domains_and_units else []
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from rackcheck import __version__
-from rackcheck.ledger import service
+from rackcheck.ledger import campaign, service
 from rackcheck.ledger.events import RunEvents
 from rackcheck.ledger.failure_history import earlier_failures, one_for_each_swap
 from rackcheck.ledger.firmware import mixed_firmware
@@ -24,9 +24,10 @@ from rackcheck.model.site import FABRIC
 from rackcheck.model.site_status import Lapsed, LostRun, RackStatus, SiteStatus, Stage
 from rackcheck.model.wording import some_of
 from rackcheck.report.html import pages
-from rackcheck.store import files
+from rackcheck.store import files, settings
 from rackcheck.store.run_folder import RunFolder
 from rackcheck.store.settings import SiteFile
+from rackcheck.workflows.observer import Observer
 from rackcheck.workflows.results import SiteReader
 from rackcheck.workflows.setup.pins import PIN_AGAIN, pin_faults
 from rackcheck.workflows.site.ledger import open_history, open_ledger, time_at
@@ -45,7 +46,7 @@ def status_of(site: SiteFile) -> SiteStatus:
     against_the_pin = [f"{fault}; {PIN_AGAIN}" for fault in pin_faults(site)]
     ledger = open_ledger(site, history, now=now)
     status = status_from(ledger, results_of, history.lost(), [*mixed_firmware(ledger), *against_the_pin])
-    return replace(status, made=now)
+    return replace(status, made=now, summary=campaign.summary_of(ledger))
 
 
 def status_from(
@@ -61,6 +62,7 @@ def status_from(
     fabrics = [_shown(ledger, each, each.name, results_of) for each in of_fabrics]
     used = [results_of(run) for run in cited_runs(racks, fabrics)]
     accepted = {each.name: results_of(each.basis.run) for each in of_racks if each.basis and each.is_accepted}
+    fabric_run = next((results_of(each.basis.run) for each in of_fabrics[-1:] if each.basis and each.is_accepted), None)
     obstacles = (
         *(
             f"{each.name}: {reason}; retest {'it' if each.in_service else each.lapsed.folder}"
@@ -68,7 +70,7 @@ def status_from(
             if each.lapsed
             for reason in each.lapsed.reasons
         ),
-        *_unsigned(racks, fabrics),
+        *_unsigned(racks, fabrics, any(each.was_accepted for each in of_fabrics[-1:])),
         *(f"{owed.part} owes {owed.what}" for each in racks for owed in each.owed),
         *(
             f"{rack.name} is in_service, and has no signed acceptance"
@@ -110,7 +112,7 @@ def status_from(
         ),
         expiring=tuple(waiver for waiver in ledger.policy.waivers if waiver.ends_soon(ledger.today)),
         required_roles=site.signoff.roles,
-        not_examined=coverage.of_site(accepted),
+        not_examined=coverage.of_site(accepted, fabric_run, consistency),
         soak_hours=ledger.policy.soak_hours,
         criteria_soak_hours=criteria.method.soak_hours,
         unsoaked=tuple(rack for rack, results in accepted.items() if results.planned_soak_hours == 0),
@@ -161,6 +163,8 @@ def _shown(ledger: Ledger, standing: Standing, unit: str, results_of: Callable[[
         tuple(service.since_signing(ledger, ledger.site.rack_of[rack.trays[0]], basis))
         if rack and standing.in_service
         else (),
+        rack.scale_up_tests if rack else (),
+        rack.scale_out_tests if rack else (),
     )
 
 
@@ -175,7 +179,9 @@ def _unless_slow(standing: Standing, shown: RackStatus, consistency: Sequence[Fi
     return replace(shown, stage=Stage.REJECTED, lapsed=lapsed)
 
 
-def _unsigned(racks: Sequence[RackStatus], fabrics: Sequence[RackStatus]) -> Iterator[str]:
+def _unsigned(racks: Sequence[RackStatus], fabrics: Sequence[RackStatus], has_passed: bool) -> Iterator[str]:
+    """`has_passed` is whether the fabric's run was good throughout, so that it lacks only signatures."""
+
     def words(each: RackStatus) -> str:
         roles = f" by {' and '.join(each.missing_roles)}" if each.missing_roles else ""
         return (
@@ -190,7 +196,7 @@ def _unsigned(racks: Sequence[RackStatus], fabrics: Sequence[RackStatus]) -> Ite
     yield from (f"{hosts.fold(names)}: {said}" for said, names in behind.items())
     for each in fabrics:
         if each.name == FABRIC and each.stage is not Stage.SIGNED:
-            waits = each.stage is Stage.INCOMPLETE and not each.lapsed
+            waits = not each.lapsed and each.stage in (Stage.INCOMPLETE, Stage.ACCEPTED) and not has_passed
             advice = "; it needs a run in which every rack passes" if waits else ""
             yield f"the fabric of the whole site: {words(each)}{advice}"
         elif each.stage in (Stage.REJECTED, Stage.INCOMPLETE):
@@ -236,3 +242,13 @@ def write(site: SiteFile) -> tuple[SiteStatus, Path]:
     index = pages.render_index(status, open_history(site).every_run(), suffix)
     files.write(site.runs / f"index{suffix}.html", index)
     return status, page
+
+
+def refresh(site_path: Path, observer: Observer) -> None:
+    """Writes the site's pages again after paperwork, if it has any. The paperwork stands, whatever comes of this."""
+    try:
+        site = settings.load_site(site_path) if site_path.is_file() else None
+        if site and any(site.runs.glob("status*.html")):
+            write(site)
+    except (InputError, OSError) as error:
+        observer.warn(f"the site's status page could not be written again: {error}")
