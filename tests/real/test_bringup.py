@@ -74,7 +74,7 @@ def test_a_hung_command_and_a_flood_cost_only_their_trays(racks, tmp_path):
         intercept=misbehave,
         method={"reading_seconds": 8},
     )
-    assert open_items(results) == [("r01-t02", "not-measured"), ("r01-t03", "not-measured")]
+    assert open_items(results) == [("r01-t02", "not-measured"), ("r01-t03", "not-understood")]
     assert "time limit" in results["diagnoses"][0]["detail"]
     assert findings_of(results, check="nvlink.link-state", status="pass")[0]["message"].startswith("64 GPUs")
 

@@ -81,7 +81,8 @@ def test_the_evidence_has_words_that_only_the_real_program_prints(healthy, check
 
 def test_open_mpi_joins_the_ranks_of_every_tray(healthy):
     whole_rack = {call.argv[0] for call in healthy[1] if (call.trays, call.tasks) == (TRAYS, 4)}
-    assert whole_rack == set(MPI_PROGRAMS)
+    # Python runs the training load, whose ranks find each other without MPI.
+    assert whole_rack == {*MPI_PROGRAMS, "python3"}
 
 
 def test_perftest_takes_our_flags_in_our_order_only(healthy, programs):

@@ -371,9 +371,9 @@ def test_the_first_rack_is_given_back_while_the_second_soaks(racks, tmp_path):
 
 
 def test_the_second_rack_soaks_though_one_job_would_run_out_of_steps(racks, tmp_path):
-    with racks.slurm.configured("MaxStepCount=8"):
+    with racks.slurm.configured("MaxStepCount=12"):
         results = reject_r01_and_soak_r02(racks, tmp_path, ssh={"trays": "ssh"})
-    assert sum("srun" in step["launched"] for step in results["steps"]) > 8
+    assert sum("srun" in step["launched"] for step in results["steps"]) > 12
 
 
 def test_the_second_rack_soaks_with_maintenance_in_three_hours(racks, maintenance, tmp_path):

@@ -82,7 +82,7 @@ class Kubelet(ThreadingHTTPServer):
         self.stuck = {}
         """The warning that keeps each node's pods from starting."""
         self.cuts = lambda argv: False
-        """Whether to drop an exec's stream as soon as its command has begun."""
+        """Whether to drop an exec's stream as soon as it has begun. It is given the words of the command and input."""
 
     def add_node(self, name, labels):
         room = {"nvidia.com/gpu": "4", "cpu": "144", "memory": "900Gi", "pods": "110", "rdma/ib": "1"}
@@ -178,7 +178,7 @@ class _Exec(BaseHTTPRequestHandler):
             with container.start(query["command"], **pipes) as process:
                 process.stdin.write(given)
                 process.stdin.close()
-                if not self.server.cuts(query["command"]):
+                if not self.server.cuts([*query["command"], *given.decode().split()]):
                     self._relay(process)
 
     def _relay(self, process):

@@ -74,11 +74,12 @@ class RealPrograms:
 
     def _nvidia_smi(self, world, call):
         env = _nvml_facts(world, call, self.gpu_faults) | {"LD_LIBRARY_PATH": self.nvidia_smi.parent}
-        return _as_reply(answer(world, call), _run([self.nvidia_smi, *call.argv[1:]], env=env))
+        reply = _as_reply(answer(world, call), _run([self.nvidia_smi, *call.argv[1:]], env=env))
+        return replace(reply, stdout=_with_blackwells_elements(reply.stdout))
 
     def _ibnetdiscover(self, world, call):
         reply = answer(world, call)
-        if reply.code:
+        if reply.code or "--version" in call.argv:
             return reply
         # ibsim has one device for each process, with a name of its own.
         arguments = [
@@ -101,6 +102,12 @@ class RealPrograms:
 
 def _run(argv, **options):
     return subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=60, **options)
+
+
+def _with_blackwells_elements(xml):
+    """Debian's nvidia-smi is older than Blackwell, and lacks two elements that a Blackwell driver prints."""
+    xml = xml.replace("</health>", "<route_unhealthy>False</route_unhealthy></health>")
+    return xml.replace("</gpu>", "<gpu_recovery_action>None</gpu_recovery_action></gpu>")
 
 
 def _as_reply(simulated, done):

@@ -22,7 +22,7 @@ from tests.support.programs import require
 _PROGRAM = """#!{bash}
 exec 3<>/dev/tcp/127.0.0.1/{port}
 for name in SLURMD_NODENAME TRAY SLURM_JOB_ID SLURM_STEP_ID SLURM_PROCID SLURM_NTASKS \\
-  MPI_RANK MPI_HOSTS OMPI_MCA_orte_precondition_transports ${{!NCCL_*}}; do
+  MPI_RANK MPI_HOSTS OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE OMPI_MCA_orte_precondition_transports ${{!NCCL_*}}; do
   printf '%s=%s\\0' "$name" "${{!name}}"
 done >&3
 printf '%s\\0' -- "${{0##*/}}" "$@" >&3; echo >&3
@@ -76,6 +76,15 @@ class StandIns(socketserver.ThreadingTCPServer):
                 self._write(tray, nics.sent_words(self.world, tray))
         return reply
 
+    def _wait_for_a_sample(self, host):
+        """A burn lasts until its GPUs have been sampled, however busy the machine is."""
+        since = len(self.calls)
+
+        def is_sampled():
+            return any((call.host, call.argv[0]) == (host, "nvidia-smi") for call in self.calls[since:])
+
+        self.changed.wait_for(is_sampled, 20)
+
     def script_for(self, env, argv):
         host, rank = env["SLURMD_NODENAME"] or env["TRAY"], 0
         settings = {name: value for name, value in env.items() if name.startswith("NCCL_") and "DEBUG" not in name}
@@ -86,10 +95,12 @@ class StandIns(socketserver.ThreadingTCPServer):
             if step and (argv[0] in MPI_PROGRAMS or is_training(argv)) and self.with_mpi and len(gathered) != 1:
                 # The placement is the one that Slurm really made. A real MPI has gathered it already; without one,
                 # every rank waits here for the rest, as in MPI_Init.
-                key, rank = f"{env['SLURM_JOB_ID']}.{step}", int(env["MPI_RANK"] or env["SLURM_PROCID"])
+                key = f"{env['SLURM_JOB_ID']}.{step}"
+                rank = int(env["MPI_RANK"] or env["SLURM_PROCID"] or env["OMPI_COMM_WORLD_RANK"])
+                size = len(gathered) or int(env["SLURM_NTASKS"] or env["OMPI_COMM_WORLD_SIZE"])
                 ranks, replies = self.ranks[key], self.replies
                 ranks.update(enumerate(gathered) if gathered else {rank: host})
-                if key not in replies and len(ranks) == (len(gathered) or int(env["SLURM_NTASKS"])):
+                if key not in replies and len(ranks) == size:
                     trays = tuple(dict.fromkeys(ranks[number] for number in sorted(ranks)))
                     replies[key] = self._answer(Call(argv, trays, key, settings, len(ranks) // len(trays)))
                     self.changed.notify_all()
@@ -98,6 +109,10 @@ class StandIns(socketserver.ThreadingTCPServer):
                 reply, own = replies[key], f"{host}:{4100 + rank % 4}:"
             else:
                 reply, own = self._answer(Call(argv, (host,), str(len(self.calls)), settings)), ""
+            if "--enable-heartbeat" in argv and not isinstance(reply, str):
+                self._wait_for_a_sample(host)
+            elif argv[0] == "nvidia-smi":
+                self.changed.notify_all()
         if isinstance(reply, str):
             return reply
         if rank:
@@ -105,8 +120,8 @@ class StandIns(socketserver.ThreadingTCPServer):
         debug = "".join(line for line in reply.debug.splitlines(keepends=True) if line.startswith(own))
         # Many more connection lines than are worth keeping, as NCCL writes.
         debug += "".join(line * 40 for line in debug.splitlines(keepends=True) if " via " in line)
-        # The burn must outlast one sample, and a failing rank must let rank 0 print first.
-        pause = 2 if argv[:2] == ("dcgmi", "diag") else 1 if rank and reply.code else 0
+        # A burn must let its sample be written, and a failing rank must let rank 0 print first.
+        pause = 2 if "--enable-heartbeat" in argv else 1 if rank and reply.code else 0
         wait = "exec sleep 600" if math.isinf(reply.seconds) else f"sleep {pause}" if pause else ":"
         return (
             f"printf %s {quote(reply.stdout)}; printf %s {quote(reply.stderr)} >&2; "

@@ -30,8 +30,6 @@ _FAULTY = {"warning": "Found 12 faulty memory elements", "error_id": 52, "error_
 
 
 def dcgmi(world: World, call: Call) -> Reply:
-    if call.argv[1:] == ("--version",):
-        return Reply("\ndcgmi  version: 4.6.0\n")
     try:
         options, rest = getopt.getopt(list(call.argv[2:]), "r:jp:", ["enable-heartbeat"])
     except getopt.GetoptError:

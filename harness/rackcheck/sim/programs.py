@@ -63,6 +63,10 @@ def _program(world: World, path: str) -> Program | None:
     return None if _NOT_INSTALLED.get(name) in world.traits else PROGRAMS.get(name)
 
 
+_VERSIONS = {"dcgmi": "4.6.0"}
+"""Of the programs whose version decides which flags they are given."""
+
+
 def answer(world: World, call: Call) -> Reply:
     if output := world.outputs.get(call.argv):
         return Reply(output(call.host))
@@ -71,7 +75,8 @@ def answer(world: World, call: Call) -> Reply:
         return _SCRIPTS[argv[3]](world, replace(call, argv=argv[3:], env=call.env | {"script": argv[2]}))
     program = _program(world, argv[0])
     if program and argv[1:] in (("--version",), ("version",), ("-v",)):
-        return Reply(f"{PurePath(argv[0]).name} version: 0.0-simulated\n")
+        name = PurePath(argv[0]).name
+        return Reply(f"{name} version: {_VERSIONS.get(name, '0.0')}-simulated\n")
     return (
         program(world, replace(call, argv=argv))
         if program
