@@ -7,6 +7,7 @@ from datetime import date, timedelta
 import pytest
 import tomlkit
 
+from rackcheck import failures
 from tests.support.cli import findings_of, open_items, rackcheck, results_of
 from tests.support.site_life import SiteLife
 
@@ -48,7 +49,7 @@ def life(signed, tmp_path):
 
 
 def hosts_of(results):
-    return {step["hosts"] for step in results["steps"] if "-t0" in step["hosts"]}
+    return {step["hosts"] for step in results["steps"] if "-t" in step["hosts"]}
 
 
 def changes(run):
@@ -68,8 +69,11 @@ def test_a_corrupting_gpu_keeps_its_card_until_its_new_tray_passes_beside_a_busy
 
     results = life.now(*OTHERS, simulator=NEW).repaired()
     assert (results["profile"], results["serviced"], results["verdict"]) == ("service", [TRAY], "passed")
-    assert hosts_of(results) == {TRAY, "r01-t01", "r01-t01,r02-t03"}
+    assert hosts_of(results) == {TRAY, "r01-t[01-02]", "r01-t[01-02],r02-t03"}
     assert findings_of(results, check="links.bandwidth", status="pass")
+    assert results["fabric"]["verdict"] is None
+    assert any("the NICs in the soak" in gap["what"] for gap in results["not_tested"])
+    new_serial = next(asset["serial"] for asset in results["assets"] if asset["where"] == GPU)
     rack = life.rack("r02")
     assert (rack["stage"], rack["run"], [each["part"] for each in rack["owed"]]) == (
         "signed",
@@ -85,6 +89,8 @@ def test_a_corrupting_gpu_keeps_its_card_until_its_new_tray_passes_beside_a_busy
     life.now(simulator=NEW, nightly={"max_racks": 1}).night()
     assert life.rack("r02")["owed"] == []
     certificate = life.certify()
+    page = (certificate / "report.html").read_text().split('id="sheet-r02"')[1].partition("</section>")[0]
+    assert new_serial in page and f"Replaced since<dd><b>{TRAY}" in page
     life.signers.sign(certificate)
     life.signers.verify(certificate)
 
@@ -103,6 +109,61 @@ def test_a_corrupting_gpu_keeps_its_card_until_its_new_tray_passes_beside_a_busy
 def test_a_bad_replacement_fails(life, fault, busy):
     results = life.now(fault, *busy, simulator=NEW).repaired("--repair", f"{TRAY}=tray", code=1)
     assert {part.partition("/")[0] for part, _ in open_items(results)} == {TRAY}
+
+
+def on_every_gpu(kind, share):
+    return [f"{kind}:{TRAY}/gpu{index}:{share}" for index in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("faults", "cause", "code"),
+    [
+        (on_every_gpu("gpu-slow-math", 0.1), "gemm-slow", 1),
+        (on_every_gpu("hbm-slow", 0.08), "hbm-slow", 1),
+        ([f"version-skew:{TRAY}"], "version-skew", 1),
+        ([f"drive-slow:{TRAY}"], "drive-slow", 1),
+        ([f"bit-flips:{GPU}", "pytorch-broken:r02"], "no-pytorch", 3),
+    ],
+)
+def test_a_lone_tray_is_held_to_what_is_known_of_its_rack(life, faults, cause, code):
+    results = life.now(*faults, *OTHERS, simulator=NEW).repaired("--nodes", TRAY, code=code)
+    assert {own for _, own in open_items(results)} == {cause}
+    assert TRAY in [each["part"] for each in life.rack("r02")["owed"]]
+
+
+def test_a_lone_tray_is_not_cleared_of_what_only_other_trays_can_show(life):
+    faults = (*on_every_gpu("straggler", 0.25), f"rail-crossed:{TRAY}")
+    life.now(*faults).night("--rack", "r02", code=1)
+    life.now(*faults, *OTHERS).repaired(code=3)
+    assert f"--repair {TRAY}=KIND" in life.said.stdout
+    assert life.rack("r02")["stage"] == "rejected"
+    life.repaired("--repair", f"{TRAY}=reseat")
+    assert "fixed" not in changes(life.night("--rack", "r02", code=1))
+
+
+def test_a_tray_whose_nic_has_failed_waits_for_a_partner(life):
+    life.now(f"nic-slow:{TRAY}/nic1").night("--rack", "r02", "--phase", "links", code=1)
+    life.now(*OTHERS, "busy:r01", "busy:r03", "busy:r04").repaired("--repair", f"{TRAY}=reseat", code=3)
+    assert life.rack("r02")["stage"] == "rejected"
+
+
+def test_work_on_a_tray_is_no_repair_of_the_spine_or_of_a_slow_rack(life):
+    life.now("spine-slow:su1").night("--phase", "scale-out", code=1)
+    life.now("rack-slow:r02:0.25").night("--rack", "r02", "--phase", "scale-up", code=1)
+    life.now(*OTHERS, simulator=NEW).repaired("--repair", f"{TRAY}=tray")
+    night = life.now("busy:r02", "busy:r03", "busy:r04", simulator=NEW).night("--phase", "inventory", code=1)
+    assert {code for _, code in open_items(results_of(night))} == {"spine", "regression"}
+    assert any("--profile nightly --rack r02" in each for each in life.status()["obstacles"])
+
+
+@pytest.mark.parametrize("fault", ["bit-flips:r02-t01/gpu0", "gpu-missing:r02-t01/gpu1", "unreachable:r02-t01"])
+def test_a_good_replacement_passes_while_a_neighbour_awaits_its_spare(life, fault):
+    life.now(fault).night("--rack", "r02", "--phase", "inventory", "--phase", "compute", code=1)
+    life.now(fault, "drained:r02-t01", simulator=NEW).repaired("--nodes", TRAY)
+
+
+def test_a_borrowed_partners_slow_nic_is_not_laid_to_the_tray(life):
+    life.now("nic-slow:r01-t01/nic1", *OTHERS, simulator=NEW).repaired("--nodes", TRAY)
 
 
 def test_four_hours_of_load_take_under_five_and_the_policy_unsigns_nothing(life):
@@ -172,6 +233,7 @@ def test_a_slow_rack_is_not_fixed_by_a_second_fault_or_by_moving_its_baseline(li
     night = life.now(*everywhere).night(*scale_up)
     assert {"r01", "r02", "r03", "r04"} <= set(changes(night)["accepted"])
     assert "Accepted at a new level" in life.said.stdout
+    assert set(failures(life.site).query("part == 'r03'")["state"]) == {"accepted"}
 
 
 def test_a_tray_that_was_down_for_a_night_is_fixed_when_it_answers_though_its_rack_is_busy(life):

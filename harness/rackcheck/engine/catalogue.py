@@ -72,4 +72,5 @@ def catalogue_for(site: Site) -> Catalogue:
             name for name, check in registry.checks.items() if check.of_every_visit or check.phase is Phase.PREFLIGHT
         ),
         frozenset(code for code, cause in registry.causes.items() if cause.casts_doubt),
+        frozenset(name for name, check in registry.checks.items() if check.among_trays),
     )

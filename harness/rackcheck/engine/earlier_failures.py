@@ -11,7 +11,7 @@ from rackcheck.ledger.state import has_looked_at, is_excused
 from rackcheck.model.artifacts import Measurement, Untested
 from rackcheck.model.criteria import RepairKind
 from rackcheck.model.earlier import Failure, Night, OpenItem, TrendBaseline
-from rackcheck.model.finding import Diagnosis, Finding, Place, Status, host_of, phase_of
+from rackcheck.model.finding import Diagnosis, Finding, Phase, Place, Status, host_of, phase_of
 from rackcheck.model.plan import Plan
 from rackcheck.model.results import Changes, Results
 from rackcheck.model.site import FABRIC
@@ -47,7 +47,10 @@ def found_now(plan: Plan, ledger: Ledger) -> set[tuple[str, str]]:
 
 
 def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[Finding]) -> Iterator[Finding]:
-    """The findings of each earlier failure that an acceptance has neither found again nor cleared."""
+    """The findings of each earlier failure that an acceptance or a tray's test has neither found nor cleared."""
+    if plan.scope.serviced:
+        own_trays = (each for each in failures if host_of(each.item.part) in plan.scope.serviced)
+        failures = [each for each in own_trays if each.is_remembered and not each.awaits_a_night]
     own = {(f.check, f.where, f.cause) for f in findings if f.cause}
     at_fault = {(f.check, rack) for f in findings if not f.status.good for rack in f.racks or (FABRIC,)}
     for failure in failures:
@@ -64,7 +67,10 @@ def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[F
             elif (failure.check, failure.subject) in at_fault:
                 continue
             else:
-                status, fix = Status.SKIPPED, _test_needed(failure)
+                status, fix = (
+                    Status.SKIPPED,
+                    _tray_test_needed(failure) if plan.scope.serviced else _test_needed(failure),
+                )
             yield replace(
                 finding,
                 status=status,
@@ -92,7 +98,7 @@ def open_tonight(
             fix = repair_needed(failure) if failure.awaits_repair else "no test has cleared it since"
             if is_excused([finding], plan.waivers):
                 continue
-            if failure.is_repaired:
+            if failure.awaits_a_night:
                 status, fix = Status.WARN, "it has been repaired, and that test has not run since"
             elif host_of(failure.item.part) in drained:
                 status, fix = Status.WARN, "its tray is drained"
@@ -127,6 +133,13 @@ def _test_needed(failure: Failure) -> str:
         if needs.soak_hours
         else f"{failure.check} must pass again, or be waived"
     )
+
+
+def _tray_test_needed(failure: Failure) -> str:
+    if failure.findings[0].phase is Phase.SOAK:
+        return "it must soak beside an idle tray of its rack"
+    stated = f"--repair {host_of(failure.item.part)}=KIND"
+    return f"this test cannot clear it: state its repair with {stated}, and a nightly run will test it with its rack"
 
 
 def with_history(item: Diagnosis, failures: Sequence[Failure], run: str) -> Diagnosis:

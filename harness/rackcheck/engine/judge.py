@@ -167,7 +167,7 @@ def _judge(contents: Contents) -> tuple[Results, Evaluator, bool]:
     ledger = ledger_of_run(plan, events_of(results, plan.site, catalogue_for(plan.site)))
     failures = failures_after(plan, ledger)
     is_whole = plan.scope.profile is Profile.ACCEPTANCE and not plan.scope.is_partial
-    standing = list(still_standing(plan, failures, findings)) if is_whole else []
+    standing = list(still_standing(plan, failures, findings)) if is_whole or plan.scope.serviced else []
     if plan.policy.in_service:
         standing = list(open_tonight(plan, failures, findings, evaluator.state.known_issues))
     if standing:
@@ -372,6 +372,14 @@ def _rack(plan: Plan, name: str, by_rack: dict[str, list[Finding]], diagnoses: S
     )
 
 
+def _for_want_of_trays(plan: Plan) -> Iterator[Untested]:
+    for domain in filter(plan.has_only_serviced_trays, plan.domains):
+        what = "how its host, cabling and pace in training compare with the other trays'"
+        yield Untested(what, "no other tray of its rack was idle; nightly runs compare them", domain.racks)
+        if len(domain.trays) == 1:
+            yield Untested("copies between trays, and the NICs in the soak", "it was tested alone", domain.racks)
+
+
 def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Untested]) -> tuple[Untested, ...]:
     left_out = [
         Untested(pattern, f"{LEFT_OUT}: {reason}", left_out=True)
@@ -385,6 +393,7 @@ def _not_tested(plan: Plan, findings: Sequence[Finding], artifacts: Iterable[Unt
     if plan.scope.serviced:
         reason = "the first nightly run that finds the rack idle tests it"
         left_out.append(Untested("the rack as a whole", reason, plan.scope.racks))
+        left_out += _for_want_of_trays(plan)
     elif plan.scope.trays:
         left_out.append(Untested("the other trays", f"--nodes chose {hosts.fold(plan.scope.trays)}"))
     if plan.scope.named_checks:

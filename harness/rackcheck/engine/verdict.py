@@ -25,7 +25,8 @@ def verdict_of(plan: Plan, findings: Sequence[Finding]) -> Verdict:
 def fabric_verdict(plan: Plan, findings: Sequence[Finding], covers: tuple[str, ...]) -> Verdict | None:
     """Pairs of racks test the fabric too: it is not accepted while one is unmeasured, or on less than a whole unit."""
     own = [finding for finding in findings if not finding.racks]
-    if not own:
+    # A test of repaired trays sees the leaves, and loads no path between racks.
+    if not own or (plan.scope.serviced and all(finding.status.good for finding in own)):
         return None
     unmeasured = [f for f in findings if f.phase is Phase.SCALE_OUT and f.status in _UNMEASURED]
     verdict = verdict_of(plan, [*own, *unmeasured])

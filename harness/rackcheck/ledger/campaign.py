@@ -55,6 +55,8 @@ def _counted_once(ledger: Ledger, group: Sequence[Failure], seen_in: Sequence[Ru
     if standing:
         is_waived = all(is_excused(each.findings, ledger.policy.waivers) for each in standing)
         state = FailureState.WAIVED if is_waived else FailureState.OPEN
+    elif any(each.at_new_level for each in group):
+        state = FailureState.ACCEPTED
     names = {rack.name for rack in ledger.site.racks}
     return SiteFailure(
         part=item.part,

@@ -45,6 +45,8 @@ class Catalogue:
     """These three are as the checks declare them."""
     doubting: frozenset[str] = frozenset()
     """The causes of errors that cast doubt on the hardware, if a load brings them about."""
+    among_trays: frozenset[str] = frozenset()
+    """The checks that judge a tray by the other trays of its rack."""
 
     def usual_repair(self, item: Diagnosis) -> Repaired:
         """A fault that no rack is blamed for must not cost every rack a soak. A swapped part shows by its serial."""
@@ -342,6 +344,9 @@ class _Reader:
             observed = replace(observed, absent=tuple(tray for tray in rack.trays if tray in self._absent))
         if self._is_overshadowed(name, findings[0]):
             observed = replace(observed, measured=False)
+        chosen = set(rack.trays).intersection(self.results.chosen_trays or rack.trays)
+        beside_trays = not chosen.issubset(self.results.serviced)
+        observed = replace(observed, conditions=replace(observed.conditions, beside_trays=beside_trays))
         if self.results.serviced:
             others = (*(tray for tray in rack.trays if tray not in self.results.chosen_trays), name, rack.domain)
             observed = replace(observed, unread=tuple(sorted({*gaps, *others})), unloaded=others)

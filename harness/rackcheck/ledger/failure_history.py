@@ -85,7 +85,6 @@ def _line(group: list[Failure], waivers: Sequence[Waiver], has_recurred: bool) -
         outcome,
         waived,
         since,
-        bool(standing) and all(each.is_repaired for each in standing),
         max((each.passed_in for each in group if each.passed_in), default=None),
     )
 

@@ -88,6 +88,7 @@ class Ledger:
             soak_hours=whole_soak_hours(site, criteria),
             load_checks=catalogue.load_checks,
             comparing=catalogue.comparing,
+            among_trays=catalogue.among_trays,
             site_checks={check.name: check.digest for check in site.checks},
             waivers=tuple(waiver for waiver in waivers if waiver.expires >= today),
         )

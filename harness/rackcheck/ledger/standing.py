@@ -36,7 +36,7 @@ class Standing:
         return [
             each
             for each in self.open_failures
-            if not (self.in_service and each.is_repaired and host_of(each.item.part) not in owing)
+            if not (self.in_service and each.awaits_a_night and host_of(each.item.part) not in owing)
         ]
 
     @property

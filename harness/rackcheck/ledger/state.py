@@ -76,6 +76,7 @@ class Rules:
     """Of a whole soak."""
     load_checks: frozenset[str] = frozenset()
     comparing: frozenset[str] = frozenset()
+    among_trays: frozenset[str] = frozenset()
     waivers: tuple[Waiver, ...] = ()
     """Those in force."""
     switch_trays: frozenset[str] = frozenset()
@@ -189,6 +190,7 @@ def _needs(fault: ObservedFault, seen: Observed, policy: Rules) -> Conditions:
         across_racks=any(Place.of(finding.where).is_joint for finding in fault.findings),
         against_peers=first.check in policy.comparing and first.value is not None,
         soak_hours=min(max(hours), policy.soak_hours) if first.phase is Phase.SOAK else 0,
+        beside_trays=seen.conditions.beside_trays and first.check in policy.among_trays,
     )
 
 
@@ -213,7 +215,7 @@ def _touches(change: Change, failure: Failure, policy: Rules) -> bool:
     if is_inside:
         return True
     # A fault that is narrowed no further than the rack can lie in any tray, and work on the rack can reach any part.
-    if host in policy.domains_and_units or place.is_joint or change.part in policy.domains_and_units:
+    if _is_wider_than_a_host(part, policy) or change.part in policy.domains_and_units:
         return True
     # An NVLink runs through a cartridge to a switch tray.
     is_on_its_way = host_of(change.part) in policy.switch_trays or (
@@ -222,6 +224,10 @@ def _touches(change: Change, failure: Failure, policy: Rules) -> bool:
     if is_on_its_way and host not in policy.switch_trays:
         return place.link is not None or failure.item.code in _ON_NVLINK
     return is_within(change.part, part)
+
+
+def _is_wider_than_a_host(part: str, policy: Rules) -> bool:
+    return host_of(part) in policy.domains_and_units or Place.of(part).is_joint
 
 
 def has_looked_at(seen: Observed, check: str, places: Iterable[str], policy: Rules) -> bool:
@@ -263,6 +269,7 @@ def _after_observation(failures: list[Failure], requirement: Requirement, event:
             site_terms=_site_terms(run, requirement.check),
             under_load=fault.under_load,
             gpu_serials=fault.gpu_serials,
+            is_wide=requirement.subject == FABRIC or _is_wider_than_a_host(fault.item.part, policy),
         )
         for fault in seen.faults
     ]

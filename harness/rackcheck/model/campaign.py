@@ -12,6 +12,8 @@ class FailureState(StrEnum):
     OPEN = "open"
     WAIVED = "waived"
     FIXED = "fixed"
+    ACCEPTED = "accepted"
+    """At a new level: its baseline was moved."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

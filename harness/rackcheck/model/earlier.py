@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from rackcheck.model.artifacts import Agreed, Asset, Counts, ErrorHistory, Measurement
 from rackcheck.model.criteria import RepairKind
-from rackcheck.model.finding import WRONG_VALUES, Diagnosis, FaultKind, Finding, Phase, Status
+from rackcheck.model.finding import WRONG_VALUES, Diagnosis, FaultKind, Finding, Phase, Place, Status, host_of
 
 _REPLACEMENTS = (RepairKind.TRAY, RepairKind.SWITCH_TRAY, RepairKind.NIC, RepairKind.CABLE)
 
@@ -20,6 +20,8 @@ class Conditions:
     across_racks: bool = False
     against_peers: bool = False
     soak_hours: float = 0
+    beside_trays: bool = False
+    """Other trays of the rack were there to compare with."""
 
     def raised_to(self, other: "Conditions") -> "Conditions":
         """The easiest conditions that are as hard as both."""
@@ -28,6 +30,7 @@ class Conditions:
             self.across_racks or other.across_racks,
             self.against_peers or other.against_peers,
             max(self.soak_hours, other.soak_hours),
+            self.beside_trays or other.beside_trays,
         )
 
     def at_least(self, other: "Conditions") -> bool:
@@ -109,11 +112,15 @@ class Failure:
 
     at_new_level: bool = False
     """It was cleared against a baseline that had been moved since."""
+    is_wide: bool = False
+    """It is narrowed no further than a rack, a pair or the fabric. Work on any part might fix it, or might not."""
 
     @property
-    def is_repaired(self) -> bool:
-        """Whether it has had the work that it needs, so that only a test is lacking."""
-        return any(map(self._could_fix_it, self.changes))
+    def awaits_a_night(self) -> bool:
+        """Whether it has had its repair, and lacks only a test that a nightly run has. None has a soak."""
+        places = [host_of(name) for name in Place.of(self.item.part).members]
+        own = [each for each in self.changes if not self.is_wide or host_of(each.part) in places]
+        return self.findings[0].phase is not Phase.SOAK and any(map(self._could_fix_it, own))
 
     @property
     def is_remembered(self) -> bool:
@@ -177,8 +184,6 @@ class EarlierFailure:
     waived: bool
     since: str
     """What has changed since, and how it ended, in words."""
-    is_repaired: bool = False
-    """It stands only because no test has looked since its repair."""
     passed_in: str | None = None
     """The first run that tested it as hard, and did not find it."""
 
@@ -258,7 +263,7 @@ class Earlier:
     failures: tuple[Failure, ...] = ()
     """Every failure that its racks and their fabric have had, and each of a part that might turn up in them."""
     parts: tuple[Asset, ...] = ()
-    """As last read, for the racks that have had a failure."""
+    """As last read, for the racks that have had a failure or whose trays are serviced."""
     error_histories: tuple[ErrorHistory, ...] = ()
     votes: tuple[Agreed, ...] = ()
     """Those of the accepted racks."""

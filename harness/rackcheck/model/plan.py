@@ -206,6 +206,14 @@ class Plan:
             return domain.trays
         return tuple(tray for rack in self.site.racks if rack.name in domain.racks for tray in rack.trays)
 
+    def has_only_serviced_trays(self, domain: Domain) -> bool:
+        """Whether the rest of the rack is busy, so that the trays under test have no known good one beside them."""
+        return set(domain.trays).issubset(self.scope.serviced)
+
+    def trays_in_use(self, domain: Domain) -> set[str]:
+        """Those that a test of serviced trays leaves alone. It cannot tell which of them are down."""
+        return set(self.all_trays_of(domain)) - set(domain.trays) if self.scope.serviced else set()
+
     @cached_property
     def domains(self) -> tuple[Domain, ...]:
         """The domains under test."""

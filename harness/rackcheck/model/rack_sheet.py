@@ -55,3 +55,5 @@ class RackSheet:
     to_fix: tuple[str, ...]
     earlier_failures: tuple[str, ...]
     not_examined: tuple[str, ...]
+    replaced: tuple[str, ...] = ()
+    """The hosts whose serials are no longer those of the run. The page gives today's."""

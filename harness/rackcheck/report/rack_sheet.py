@@ -35,8 +35,9 @@ def sheet_of(
     fleet: Sequence[FleetFigure] | None = None,
     fabric: Results | None = None,
     not_examined: Iterable[coverage.NotExamined] | None = None,
+    parts_today: Sequence[Asset] = (),
 ) -> RackSheet:
-    """A site's certificate gives its own fleet, what it leaves unexamined, and the run that tested its fabric."""
+    """A site's certificate gives its own fleet, its fabric's run, what it leaves unexamined, and today's parts."""
     rack, fleet = results.racks[name], results.fleet if fleet is None else fleet
     headlines = []
     for figure, blank in HEADLINES.items():
@@ -54,6 +55,8 @@ def sheet_of(
         "It was re-scored under other criteria than it ran under.": results.rescored is not None
         and results.rescored.criteria_digest != results.criteria_digest,
     }
+    serials = {host: _serials(host, parts_today or assets) for host in (*rack.trays, *rack.switch_trays)}
+    in_the_run = [_serials(host, assets) for host in serials]
     earlier = (each for each in results.earlier_failures if name in each.racks)
     return RackSheet(
         rack=name,
@@ -63,8 +66,8 @@ def sheet_of(
         ended=results.ended,
         headlines=tuple(headlines),
         chassis=tuple(dict.fromkeys(asset.position["chassis"] for asset in assets if "chassis" in asset.position)),
-        trays=tuple(_serials(tray, assets) for tray in rack.trays),
-        switch_trays=tuple(_serials(tray, assets) for tray in rack.switch_trays),
+        trays=tuple(serials[tray] for tray in rack.trays),
+        switch_trays=tuple(serials[tray] for tray in rack.switch_trays),
         soaks=rack.soaks,
         waivers=tuple(each for each in results.waivers if any(cover[:2] in places for cover in each.covers)),
         signers=tuple(signers),
@@ -73,6 +76,7 @@ def sheet_of(
         to_fix=tuple(f"{d.part}: {d.cause}" for d in results.diagnoses if name in d.racks and not d.status.good),
         earlier_failures=tuple(dict.fromkeys(f"{each.part}: {each.cause}" for each in earlier)),
         not_examined=tuple(each.what for each in gaps),
+        replaced=tuple(then.host for then in in_the_run if then.serials and then.serials != serials[then.host].serials),
     )
 
 

@@ -111,9 +111,9 @@ class Lack:
         )
 
     def reported(self, plan: Plan, domain: Domain) -> list[Finding | Untested]:
-        """What to say of the lack. Every profile lists it. In an acceptance it is also an error."""
+        """What to say of the lack. Every profile lists it. Where it tests hardware for use, it is also an error."""
         listed = Untested(self.what, f"{self.reason}; {self.fix}", domain.racks)
-        if plan.scope.profile not in (Profile.ACCEPTANCE, Profile.TRIAL) or plan.scope.imported:
+        if plan.scope.profile not in (Profile.ACCEPTANCE, Profile.TRIAL, Profile.SERVICE) or plan.scope.imported:
             return [listed]
         return [Finding(Status.ERROR, domain.name, self.in_words, cause=self.cause), listed]
 
@@ -241,6 +241,8 @@ class Check:
     """The checks of other profiles whose failures its pass clears, since an acceptance never runs those."""
     compares: bool = False
     """It compares racks, so its failure is cleared only beside comparable peers."""
+    among_trays: bool = False
+    """It judges a tray by the others of its rack, so a tray that is tested alone is not cleared of its failure."""
     of_every_visit: bool = False
     """A resumed run takes its steps on every rack, whether or not it has work left there."""
     holds_back: HoldsBack | None = None
@@ -289,6 +291,7 @@ class Traits(TypedDict, total=False):
     requires: Collection[Requires]
     clears: Collection[str]
     compares: bool
+    among_trays: bool
     of_every_visit: bool
     holds_back: HoldsBack
 

@@ -112,6 +112,7 @@ def check(
         requires=requires,
         tools=tools,
         limits=limits,
+        among_trays=bool(peers) and each is not Each.RACK,
     )
     if span:
         traits["optional"] = True

@@ -29,6 +29,7 @@ _ALIKE = re.compile(r"(\w*FW_(?:GPU|CPU|NVSwitch))_\d+")
     "version-skew",
     passes="trays and switch trays have the same firmware in every component",
     optional=True,
+    among_trays=True,
 )
 def firmware(run: Context, domain: Domain) -> CheckOutput:
     """Each component that the BMCs list has one version across the trays, and the baseline's if there is one."""

@@ -120,6 +120,7 @@ def identity(run: Context, domain: Domain) -> CheckOutput:
     passes="trays have a slot of their own, and agree on the cartridges' serials",
     optional=True,
     limits={"bmc.cartridges": None},
+    among_trays=True,
 )
 def cartridges(run: Context, domain: Domain) -> CheckOutput:
     """Each tray reads one slot number from its cable cartridges, no slot is taken twice, and the serials agree."""

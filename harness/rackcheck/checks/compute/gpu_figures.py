@@ -16,7 +16,7 @@ from rackcheck.model.criteria import Limit
 from rackcheck.model.finding import Basis, Finding, Status, host_of
 from rackcheck.model.plan import Domain
 from rackcheck.sdk.check import CheckOutput, Figure
-from rackcheck.sdk.comparing import notes_on
+from rackcheck.sdk.comparing import baselines_of, notes_on
 from rackcheck.sdk.context import Context
 from rackcheck.sdk.limits import at_least, at_most, commonest
 
@@ -56,6 +56,8 @@ class GpuRate:
     racks_limit: str = ""
     """For a rate that the coolant's temperature moves. Otherwise a whole rack is held to what one GPU is."""
     has_floor: bool = True
+    is_of_one_gpu: bool = True
+    """It is the same however many trays take part."""
 
     @property
     def of_the_rack(self) -> Figure:
@@ -100,12 +102,43 @@ def judge(run: Context, domain: Domain, rate: GpuRate) -> CheckOutput:
         drawn = replace(drawn, edge_percent=widest.edge_percent, level=median(gap.level for gap in gaps))
     yield drawn
     if samples := _median_gpus(domain, [first]):
-        cap = run.plan.site.gpu_power_cap_watts
-        setup = setup_of(
-            run, domain.trays, ", ".join(filter(None, (first.method, f"capped at {cap:g} W" if cap else "")))
-        )
-        software = commonest(first.software.values()) or ""
-        yield Measurement(rate.name, domain.name, domain.racks, None, samples, setup, software, unit=rate.unit)
+        yield _of_the_rack(run, domain, rate, first, samples)
+    if rate.is_of_one_gpu and run.plan.has_only_serviced_trays(domain):
+        yield from _against_the_racks_past(run, domain, rate, first)
+
+
+def _of_the_rack(
+    run: Context, domain: Domain, rate: GpuRate, first: Launched, samples: tuple[float, ...]
+) -> Measurement:
+    cap = run.plan.site.gpu_power_cap_watts
+    setup = setup_of(run, domain.trays, ", ".join(filter(None, (first.method, f"capped at {cap:g} W" if cap else ""))))
+    software = commonest(first.software.values()) or ""
+    return Measurement(rate.name, domain.name, domain.racks, None, samples, setup, software, unit=rate.unit)
+
+
+def _against_the_racks_past(run: Context, domain: Domain, rate: GpuRate, first: Launched) -> CheckOutput:
+    """A tray whose four GPUs are all slow agrees with itself. So its median GPU must be level with its rack's."""
+
+    def medians(tray: str, launches: list[Launched]) -> tuple[float, ...]:
+        rates = [[value for where, value in each.values.items() if host_of(where) == tray] for each in launches]
+        return tuple(map(median, rates)) if all(rates) else ()
+
+    def measure_again(figure: Measurement) -> Fresh:
+        launches = [rate.launch(run, domain, label) for label in CONFIRMATIONS]
+        faults = tuple(gap for each in launches for gap in each.gaps if isinstance(gap, Finding))
+        return Fresh(medians(figure.where, launches), faults)
+
+    whole = _of_the_rack(run, replace(domain, trays=run.plan.all_trays_of(domain)), rate, first, ())
+    if not (baselines := baselines_of(run, whole)):
+        yield Untested(f"{rate.name} against its rack", "no signed run has the same setup", domain.racks)
+        return
+    figures = (replace(whole, where=tray, samples=medians(tray, [first])) for tray in domain.trays)
+    parts = [Part(figure, baselines=baselines) for figure in figures if figure.samples]
+    limits = Limits(run.plan.criteria.method, baselines=run.plan.limit(rate.of_the_rack.limit))
+    for outcome in compare(parts, AMONG_RACKS, limits, measure_again, f"in its median GPU, {rate.what}"):
+        yield from outcome.faults
+        if outcome.finding and outcome.finding.status is not Status.PASS:
+            yield replace(outcome.finding, cause=None)
 
 
 def _compare_gpus(run: Context, domain: Domain, rate: GpuRate, first: Launched, floor: float | None) -> list[Compared]:

@@ -103,7 +103,7 @@ def _setting(name: str) -> Callable[[Gpu], float | None]:
     return lambda gpu: getattr(gpu.settings, name)
 
 
-@domain_check("inventory.gpu-clocks", WRONG_SETTING, passes="GPUs may run at their full clocks")
+@domain_check("inventory.gpu-clocks", WRONG_SETTING, passes="GPUs may run at their full clocks", among_trays=True)
 def clocks(run: Context, domain: Domain) -> CheckOutput:
     """Each GPU's highest clocks are the rack's and the generation's, and its application clock is not lowered."""
     yield from read(run, GPU_QUERY, domain).gaps
@@ -122,7 +122,7 @@ def clocks(run: Context, domain: Domain) -> CheckOutput:
             yield _under(Status.WARN, where, "application clock", chosen, default, "MHz", "its default of")
 
 
-@domain_check("inventory.gpu-pcie", "pcie-link", passes="GPUs have their full PCIe link")
+@domain_check("inventory.gpu-pcie", "pcie-link", passes="GPUs have their full PCIe link", among_trays=True)
 def pcie(run: Context, domain: Domain) -> CheckOutput:
     """No GPU's PCIe link is narrower or slower than the rack's, or has had to resend much."""
     yield from read(run, GPU_QUERY, domain).gaps

@@ -184,7 +184,12 @@ def _memory_of(gpu: Gpu, tray: str, limit: Limit) -> Finding:
     return finding
 
 
-@site_check("inventory.domain", "wrong-domain", passes="trays are in the rack's NVLink domain, which no other shares")
+@site_check(
+    "inventory.domain",
+    "wrong-domain",
+    passes="trays are in the rack's NVLink domain, which no other shares",
+    among_trays=True,
+)
 def one_domain(run: Context) -> CheckOutput:
     """A rack's trays report one ClusterUUID and CliqueId, and no other rack reports the same."""
     reported = {domain: identities(run, domain) for domain in run.plan.domains}

@@ -36,7 +36,9 @@ _LEAST_OF_ITS_TWIN = 0.8
 CLOCK_OFF = Cause("Clock is off", "Give chronyd a time source that it can reach.", code="clock")
 
 
-@domain_check("inventory.host", UNLIKE_HOST, passes="counts of CPUs, NUMA nodes and memory are the rack's")
+@domain_check(
+    "inventory.host", UNLIKE_HOST, passes="counts of CPUs, NUMA nodes and memory are the rack's", among_trays=True
+)
 def resources(run: Context, domain: Domain) -> CheckOutput:
     """Each tray has the CPUs, NUMA nodes and memory that the others have, and that the generation has."""
     trays = read(run, HOST, domain)
@@ -70,6 +72,7 @@ def resources(run: Context, domain: Domain) -> CheckOutput:
     "version-skew",
     passes="trays run the same kernel and OS",
     requires=[Requires.HOST_PROGRAMS],
+    among_trays=True,
 )
 def software(run: Context, domain: Domain) -> CheckOutput:
     """Every tray runs the same kernel and the same release of its operating system."""
@@ -125,7 +128,7 @@ def devices_on(run: Context, tray: str, own: Host) -> Iterator[tuple[str, str, s
     return ((where, what, pci, own.devices[pci]) for pci, (where, what) in named.items() if pci in own.devices)
 
 
-@domain_check("inventory.pcie", "pcie-link", passes="NICs and drives have a full, clean PCIe link")
+@domain_check("inventory.pcie", "pcie-link", passes="NICs and drives have a full, clean PCIe link", among_trays=True)
 def pcie(run: Context, domain: Domain) -> CheckOutput:
     """Each rail NIC's and drive's PCIe link is as fast as in the other trays, and has few errors."""
     trays = read(run, HOST, domain)
@@ -166,7 +169,9 @@ def _errors(run: Context, where: str, what: str, pci: str, device: PcieDevice) -
             yield replace(found, metric=f"{pci} {kind}")
 
 
-@domain_check("inventory.drives", BAD_DRIVE, passes="trays have as many live NVMe drives as the others")
+@domain_check(
+    "inventory.drives", BAD_DRIVE, passes="trays have as many live NVMe drives as the others", among_trays=True
+)
 def drives(run: Context, domain: Domain) -> CheckOutput:
     """Each tray has as many NVMe drives as the others, and the kernel can use them all."""
     trays = read(run, HOST, domain)

@@ -26,14 +26,26 @@ def _in_words(version: str, due: str, listed: Sequence[str]) -> str:
     return f"the others have {due}" if is_allowed else f"the baseline is {' or '.join(listed)}"
 
 
+def last_read(run: Context, domain: Domain) -> dict[str, Mapping[str, str]]:
+    """The versions in the trays that a test of serviced trays leaves alone, as the last run read them."""
+    in_use = run.plan.trays_in_use(domain)
+    return {part.where: part.versions for part in run.plan.earlier.parts if host_of(part.where) in in_use}
+
+
 def agree(
-    versions: Mapping[str, Mapping[str, str]], baseline: Mapping[str, Version | None], optional: Collection[str] = ()
+    versions: Mapping[str, Mapping[str, str]],
+    baseline: Mapping[str, Version | None],
+    optional: Collection[str] = (),
+    beside: Mapping[str, Mapping[str, str]] | None = None,
 ) -> Iterator[Finding]:
-    """Compares each part's versions with the baseline, or else with most parts'. Any may lack those in `optional`."""
+    """Compares each part's versions with the baseline, or else with most parts'. Any may lack those in `optional`.
+
+    The parts in `beside` count toward what most have, and are not judged.
+    """
     components = sorted(
         {name for own in versions.values() for name in own} | {name for name in baseline if baseline[name]}
     )
-    usual = {name: _due(name, versions, allowed(baseline.get(name))) for name in components}
+    usual = {name: _due(name, {**(beside or {}), **versions}, allowed(baseline.get(name))) for name in components}
     for where, own in versions.items():
         unknown = [name for name in components if name not in own and name not in optional] if own else ["version"]
         due = {name: usual[name] for name in components if name in own}
@@ -63,4 +75,5 @@ def gpu_versions(run: Context, domain: Domain) -> CheckOutput:
     """Driver, VBIOS and GSP firmware are equal across the domain, and equal to the baseline if there is one."""
     yield from read(run, GPU_QUERY, domain).gaps
     baseline = run.plan.site.versions.model_dump(include={"driver", "vbios", "gsp_firmware"})
-    yield from agree({where: gpu.versions for where, gpu in gpus_of(run, domain).items() if not gpu.lost}, baseline)
+    versions = {where: gpu.versions for where, gpu in gpus_of(run, domain).items() if not gpu.lost}
+    yield from agree(versions, baseline, beside=last_read(run, domain))

@@ -9,9 +9,10 @@ from rackcheck.checks.common.path import domains_of
 from rackcheck.checks.common.programs import IB_WRITE_BW, addresses_of, rail_functions
 from rackcheck.checks.inventory.versions import driver_of
 from rackcheck.comparison.compare import Fresh
+from rackcheck.ledger.state import is_excused
 from rackcheck.model.artifacts import Measurement, Untested
 from rackcheck.model.criteria import Limit
-from rackcheck.model.finding import DataPath, Finding, Status, host_of
+from rackcheck.model.finding import DataPath, Finding, Phase, Place, Status, host_of
 from rackcheck.model.plan import Domain
 from rackcheck.model.step import Command, Record, StepKind
 from rackcheck.networks import network_of
@@ -73,10 +74,10 @@ def ring(
 
 
 def _in_the_ring(run: Context, domain: Domain) -> tuple[str, ...]:
-    """A serviced tray that is alone in its rack has a tray of another rack for its partner."""
+    """A serviced tray that is alone in its rack has trays of other racks for its partners."""
     own = run.held_in(domain)
     borrowed = [tray for partner in run.plan.partners for tray in run.held_in(partner)]
-    return (*own, *borrowed[:1]) if run.plan.scope.serviced and len(own) == 1 else own
+    return (*own, *borrowed) if run.plan.scope.serviced and len(own) == 1 else own
 
 
 def _following(trays: tuple[str, ...], stride: int) -> dict[str, str]:
@@ -153,6 +154,23 @@ def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
     return Fresh(faults=tuple(gaps[:1]))
 
 
+def _without_a_partner(run: Context, domain: Domain) -> CheckOutput:
+    """The NICs can wait for the rack's next whole test, unless it is they that have failed."""
+    standing = (each for each in run.plan.earlier.failures if each.stands and host_of(each.item.part) in domain.trays)
+    for failure in standing:
+        is_of_a_nic = (
+            failure.findings[0].phase in (Phase.LINKS, Phase.SCALE_OUT) or Place.of(failure.item.part).nic is not None
+        )
+        if is_of_a_nic and not is_excused(failure.findings, run.plan.waivers):
+            yield Finding(
+                Status.SKIPPED,
+                domain.name,
+                f"{failure.item.part} has failed, and no other tray is idle to test it with",
+            )
+            return
+    yield Untested("the NICs' rates", "no other tray was idle; the next whole test of the rack has them", domain.racks)
+
+
 @domain_check(
     NAME,
     "nic-slow",
@@ -167,9 +185,7 @@ def _measure_again(run: Context, figure: Measurement, count: int) -> Fresh:
 def bandwidth(run: Context, domain: Domain) -> CheckOutput:
     """Each NIC writes from GPU memory to the same rail of the next tray. A slow flow is tried with other partners."""
     if run.plan.scope.serviced and len(domain.trays) == 1 and not run.plan.partners:
-        yield Untested(
-            "the NICs' rates", "no other tray was idle; the next whole test of the rack has them", domain.racks
-        )
+        yield from _without_a_partner(run, domain)
         return
     limit, trays = nic_limit(run), run.held_in(domain)
     down = {finding.where for finding in run.known_faults(domain, ("nic-down",))}
@@ -180,7 +196,7 @@ def bandwidth(run: Context, domain: Domain) -> CheckOutput:
         return [nic for nic in nics if nic not in down and (_best(rings, nic) or 0) < (limit.fail or 0)]
 
     for stride in (2, 3):
-        if rings[0].sent and doubtful() and stride < len(trays):
+        if rings[0].sent and doubtful() and stride < len(_in_the_ring(run, domain)):
             rings.append(ring(run, domain, f"stride-{stride}", stride))
     # The same from host memory tells a fault in the path to the GPU from one in the cable.
     from_host = ring(run, domain, "host-memory", from_gpu=False) if rings[0].sent and doubtful() else Ring()

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from rackcheck.checks.common import counters
 from rackcheck.checks.common.programs import NICS, rail_functions
-from rackcheck.checks.inventory.versions import agree
+from rackcheck.checks.inventory.versions import agree, last_read
 from rackcheck.model.artifacts import Asset, Untested
 from rackcheck.model.finding import Finding, Phase, Status
 from rackcheck.model.plan import Domain
@@ -86,9 +86,8 @@ def firmware(run: Context, domain: Domain) -> CheckOutput:
         if (port := nics.ports.get(nic.pci))
     ]
     yield from assets
-    yield from agree(
-        {asset.where: asset.versions for asset in assets}, {"nic_firmware": run.plan.site.versions.nic_firmware}
-    )
+    baseline = {"nic_firmware": run.plan.site.versions.nic_firmware}
+    yield from agree({asset.where: asset.versions for asset in assets}, baseline, beside=last_read(run, domain))
 
 
 @domain_check("links.error-counters", "nic-ber", passes="trays show no NIC error or link-down")

@@ -27,6 +27,7 @@ _A_DEVICE = re.compile(r"mlx5_\d+|nic\d+|(?:eth|en|ib|rdma)\w+")
     passes="rails are on the expected leaf",
     lacks=lacks_cabling,
     requires=[Requires.CABLE_VIEW],
+    among_trays=True,
 )
 def audit(run: Context) -> CheckOutput:
     """With a cabling plan, every cable is as planned. Without one, each tray follows its rack's pattern."""

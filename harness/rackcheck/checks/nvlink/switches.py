@@ -100,7 +100,7 @@ def partition(run: Context, domain: Domain) -> CheckOutput:
     for partitions in readings.values.values():
         largest = max(partitions.value, key=lambda each: each.gpus)
         # A tray that is already drained may well be what degrades it.
-        whole = largest.gpus >= due and (largest.health == "healthy" or bool(run.known_issues.keys() & {*domain.trays}))
+        whole = largest.gpus >= due and (largest.health == "healthy" or bool(_may_be_down(run, domain)))
         message = f"{largest.name} holds {largest.gpus} of {due} GPUs and is {largest.health}"
         yield Finding(
             Status.PASS if whole else Status.FAIL,
@@ -122,6 +122,11 @@ def ports(run: Context, domain: Domain) -> CheckOutput:
         yield from list(_judge_ports(run, domain, tray, shown.value)) or [passed(tray)]
 
 
+def _may_be_down(run: Context, domain: Domain) -> set[str]:
+    """The trays that are known to be out of service, or may be."""
+    return (run.known_issues.keys() & set(domain.trays)) | run.plan.trays_in_use(domain)
+
+
 def _judge_ports(run: Context, domain: Domain, tray: str, ports: dict[str, nvos.Port]) -> Iterator[Finding]:
     hardware, shape = run.plan.criteria.hardware, run.plan.shape
     per_tray = hardware.gpus_per_tray * hardware.links_per_gpu // shape.switch_trays_per_rack
@@ -130,8 +135,7 @@ def _judge_ports(run: Context, domain: Domain, tray: str, ports: dict[str, nvos.
         message = f"it lists {len(ports)} of {due} access ports"
         yield Finding(Status.ERROR, tray, message, len(ports), due, "ports", cause="not-measured")
     down = {name: port for name, port in ports.items() if port.faults}
-    # The ports of a drained tray may well be down.
-    if len(down) > per_tray * len(run.known_issues.keys() & set(domain.trays)):
+    if len(down) > per_tray * len(_may_be_down(run, domain)):
         yield from (Finding(Status.FAIL, f"{tray}/{name}", ", ".join(port.faults)) for name, port in down.items())
     for name, port in ports.items():
         if name not in down and port.gbit_s is None:

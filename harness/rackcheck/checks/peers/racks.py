@@ -62,6 +62,7 @@ def _tray_check(phase: Phase) -> Check:
         optional=True,
         stage=CheckStage.COMPARE,
         about=f"No tray's {phase} figure is below the rest of its rack, confirmed by fresh measurements.",
+        among_trays=True,
     )
     def check(run: Context) -> CheckOutput:
         limits = Limits(run.plan.criteria.method, run.plan.limit("consistency.tray"))

@@ -7,7 +7,7 @@ from rackcheck.checks.preflight.allocation import give_back, must_soak_apart, so
 from rackcheck.checks.soak import burn
 from rackcheck.ledger.failure_history import awaiting_repair
 from rackcheck.model.artifacts import Asset
-from rackcheck.model.finding import Phase, Status
+from rackcheck.model.finding import Phase, Status, host_of
 from rackcheck.model.plan import Domain
 from rackcheck.sdk import gates
 from rackcheck.sdk.check import ACCEPTANCE, CheckOutput, CheckStage, Needs, domain_check, site_check
@@ -34,7 +34,8 @@ def _voided(run: Context, domain: Domain) -> str | None:
     failed = run.diagnose(found) if any(each.status is Status.FAIL for each in found) else ()
     items = [item for item in failed if item.status is Status.FAIL and run.repair_voids_soak(item.code)]
     assets = (item for item in run.artifacts if isinstance(item, Asset))
-    items += [each.item for each in awaiting_repair(run.plan, assets) if each.subject in domain.racks]
+    waiting = (each.item for each in awaiting_repair(run.plan, assets) if each.subject in domain.racks)
+    items += [item for item in waiting if host_of(item.part) not in run.plan.trays_in_use(domain)]
     return f"the repair of {items[0].part} would void it; --keep-going soaks all the same" if items else None
 
 

@@ -56,6 +56,15 @@ class HostRates:
     """By the name of a part: the rack's level in its first cycle. It shows a later slowdown of every tray."""
 
 
+def at_the_start(run: Context, domain: Domain, load: HostLoad) -> HostRates:
+    """Serviced trays with no other beside them start from the levels of their rack's signed soak."""
+    if not run.plan.has_only_serviced_trays(domain):
+        return HostRates()
+    figures = (each.figure for each in run.plan.earlier.baselines)
+    own = (each for each in figures if (each.name, each.where) == (load.check, domain.name))
+    return HostRates(first_levels={figure.channel: figure.value for figure in own})
+
+
 def _cut_short(fault: Finding, record: Record) -> Finding:
     return replace(fault, cause="interrupted") if record.exits[fault.where].ending.is_retried else fault
 
@@ -179,7 +188,7 @@ def _slow(run: Context, rates: Mapping[_Part, float], first_levels: Mapping[str,
         level = max(levels[name], first_levels.get(name, 0))
         finding = at_most(round(100 * (1 - rate / level), 1) if level else 100, run.plan.limit(LIMIT), tray, "")
         if finding.status is not Status.PASS:
-            than = "the other trays'" if level == levels[name] else "the rack's in its first cycle"
+            than = "the other trays'" if level == levels[name] else "the rack's earlier level"
             message = f"{name} gave {rate:.3g} GB/s, {finding.value:.0f}% below {than}, {level:.3g} GB/s"
             slow[tray, name] = replace(finding, message=message, metric=name)
     return slow

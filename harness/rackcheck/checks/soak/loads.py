@@ -241,7 +241,7 @@ def burn_in(run: Context, domain: Domain, soak: Soak) -> Soak:
         return soak
     for load in host.due(run, domain):
         known = {(each.where, each.metric) for each in soak.found_by(load.check) if each.status is Status.FAIL}
-        before = soak.host_rates.get(load.check, host.HostRates())
+        before = soak.host_rates.get(load.check) or host.at_the_start(run, domain, load)
         rates, faults = host.beside_the_burn(run, domain, load, soak.cycles, seconds, before, known)
         soak = replace(soak, host_rates={**soak.host_rates, load.check: rates})
         soak = _with_side_faults(run, soak, faults, load.check)

@@ -39,7 +39,16 @@ def _launch(run: Context, domain: Domain, label: str) -> Launched:
     return by_gpu(run, domain, launch(run, step_id(domain, label), [domain]))
 
 
-RATE = GpuRate(NAME, "its rate between collectives", "TFLOP/s", LIMIT, _launch, racks_limit=RACK_LIMIT, has_floor=False)
+RATE = GpuRate(
+    NAME,
+    "its rate between collectives",
+    "TFLOP/s",
+    LIMIT,
+    _launch,
+    racks_limit=RACK_LIMIT,
+    has_floor=False,
+    is_of_one_gpu=False,
+)
 
 
 @domain_check(
@@ -52,6 +61,7 @@ RATE = GpuRate(NAME, "its rate between collectives", "TFLOP/s", LIMIT, _launch, 
     limits={LIMIT: None, RACK_LIMIT: None},
     lacks=probe.lacks_pytorch,
     figures=[RATE.of_the_rack],
+    among_trays=True,
 )
 def stragglers(run: Context, domain: Domain) -> CheckOutput:
     """In training, each GPU computes between collectives as fast as the rack's other GPUs. It needs PyTorch."""

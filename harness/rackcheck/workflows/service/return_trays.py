@@ -130,11 +130,11 @@ def why_it_stays_out(tray: str, results: Results | None) -> str | None:
     rack = results.rack_of[tray]
     if results.racks[rack].verdict.exit_code:
         return f"{rack} is {results.racks[rack].verdict}"
+    if results.serviced:
+        # What its verdict passes over has been repaired, and is left to a nightly run.
+        return None
     for each in results.earlier_failures:
         if host_of(each.part) == tray and each.outcome is FailureOutcome.STANDS and not each.waived:
-            # In service, a test that needs the whole rack is left to a nightly run.
-            if each.is_repaired and results.serviced:
-                continue
             return f"this retest does not clear {each.part} ({each.cause})"
     return None
 

@@ -101,7 +101,7 @@ def _listing(plan: Plan, site: SiteFile, access: Access) -> dict[str, ListedTray
 
 
 def _with_partners(whole: Plan, tested: Sequence[str], idle: set[str], accepted: set[str]) -> Options:
-    """A tray that is alone in its rack borrows one of another rack, for its NICs."""
+    """A tray that is alone in its rack borrows trays of another rack, for its NICs."""
     trays, lone = list(tested), []
     domains = list(dict.fromkeys(whole.domain_of[tray] for tray in tested))
     for domain in domains:
@@ -111,6 +111,6 @@ def _with_partners(whole: Plan, tested: Sequence[str], idle: set[str], accepted:
             lone.append(domain)
     others = [each for each in whole.domains if each not in domains and accepted.issuperset(each.racks)]
     others.sort(key=lambda each: all(each.unit != own.unit for own in lone))
-    borrowed = [tray for domain in others for tray in domain.trays if tray in idle][: 1 if lone else 0]
-    partners = [whole.site.rack_of[tray].name for tray in borrowed]
+    borrowed = [tray for domain in others for tray in domain.trays if tray in idle][: _PARTNERS if lone else 0]
+    partners = list(dict.fromkeys(whole.site.rack_of[tray].name for tray in borrowed))
     return Options(Profile.SERVICE, trays=[*trays, *borrowed], partners=partners)

@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 from rackcheck.ledger.events import PartsSeen, RunEvents
+from rackcheck.ledger.ledger import Ledger
 from rackcheck.model.artifacts import fleet_of
 from rackcheck.model.finding import Place
 from rackcheck.model.rack_sheet import RackSheet
@@ -46,9 +47,8 @@ def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
     for path in sources.values():
         seal.refuse_if_changed(path)
     reader = SiteReader(site.site)
-    status = replace(
-        status, sheets=_sheets(status, {name: reader.results(RunFolder(path)) for name, path in sources.items()})
-    )
+    runs = {name: reader.results(RunFolder(path)) for name, path in sources.items()}
+    status = replace(status, sheets=_sheets(status, runs, ledger))
     others, last = [], dict[str, PartsSeen]()
     for run in ledger.runs:
         new = tuple(seen for seen in run.parts if last.get(seen.rack) != seen or run.imported)
@@ -69,7 +69,7 @@ def write(site: SiteFile, status: SiteStatus, folder: Path) -> None:
         files.write(folder / REPORT, render_status(status, certificate=True))
 
 
-def _sheets(status: SiteStatus, runs: Mapping[str, Results]) -> tuple[RackSheet, ...]:
+def _sheets(status: SiteStatus, runs: Mapping[str, Results], ledger: Ledger) -> tuple[RackSheet, ...]:
     """Each rack's page. The fleet is every rack as it was accepted, and the pairs of the fabric's run."""
     accepted = {rack.name: runs[rack.run] for rack in status.racks if rack.run}
     fabric = next((runs[each.run] for each in status.fabrics[-1:] if each.run), None)
@@ -82,7 +82,15 @@ def _sheets(status: SiteStatus, runs: Mapping[str, Results]) -> tuple[RackSheet,
                 figures[figure.name, figure.where] = figure
     fleet = fleet_of(figures.values())
     return tuple(
-        sheet_of(accepted[rack.name], rack.name, rack.signers, fleet, fabric, status.not_examined)
+        sheet_of(
+            accepted[rack.name],
+            rack.name,
+            rack.signers,
+            fleet,
+            fabric,
+            status.not_examined,
+            ledger.parts_of(rack.name) if rack.in_service else (),
+        )
         for rack in status.racks
         if rack.name in accepted
     )

@@ -38,8 +38,8 @@ def with_earlier(plan: Plan, history: History, ledger: Ledger) -> Plan:
         or subject in mine
         or (subject == FABRIC and mine.intersection(ledger.racks_at(failure.item.part)))
     ]
-    failed = sorted(mine.intersection(failure.subject for failure in failures))
-    parts = tuple(part for rack in failed for part in ledger.parts_of(rack))
+    failed = mine.intersection(failure.subject for failure in failures)
+    parts = tuple(part for rack in sorted(mine if plan.scope.serviced else failed) for part in ledger.parts_of(rack))
     first_name = history.first_name()
     earlier = replace(
         earlier,

@@ -18,7 +18,7 @@ from rackcheck.ledger.ledger import Ledger
 from rackcheck.ledger.standing import Standing, since_basis, standings
 from rackcheck.model import coverage, hosts
 from rackcheck.model.errors import InputError
-from rackcheck.model.finding import Finding, Status, Verdict
+from rackcheck.model.finding import Finding, Status, Verdict, host_of
 from rackcheck.model.results import Results
 from rackcheck.model.site import FABRIC
 from rackcheck.model.site_status import Lapsed, LostRun, RackStatus, SiteStatus, Stage
@@ -65,7 +65,7 @@ def status_from(
     fabric_run = next((results_of(each.basis.run) for each in of_fabrics[-1:] if each.basis and each.is_accepted), None)
     obstacles = (
         *(
-            f"{each.name}: {reason}; retest {'it' if each.in_service else each.lapsed.folder}"
+            f"{each.name}: {reason}; {_next_step(ledger, each, each.lapsed)}"
             for each in (*racks, *fabrics[-1:])
             if each.lapsed
             for reason in each.lapsed.reasons
@@ -117,6 +117,15 @@ def status_from(
         criteria_soak_hours=criteria.method.soak_hours,
         unsoaked=tuple(rack for rack, results in accepted.items() if results.planned_soak_hours == 0),
     )
+
+
+def _next_step(ledger: Ledger, rack: RackStatus, lapsed: Lapsed) -> str:
+    if not rack.in_service:
+        return f"retest {lapsed.folder}"
+    trays = ledger.site.rack_of
+    if any(host_of(item.part) in trays for item in rack.open_items):
+        return "repair the tray, and retest it"
+    return f"once it is repaired and idle, test it with run --profile nightly --rack {rack.name}"
 
 
 def cited_runs(racks: Sequence[RackStatus], fabrics: Sequence[RackStatus]) -> list[str]:
