@@ -83,6 +83,44 @@ def test_a_racks_page_has_each_figure_with_its_limit_the_fleet_and_what_is_publi
     assert [each.hours for each in results.racks["r01"].soaks] == hours
 
 
+def headline(results, rack, title):
+    return next(each for each in sheet_of(results, rack, ()).headlines if each.title.startswith(title))
+
+
+def test_a_racks_page_has_the_figures_that_judged_it_and_not_its_partners(tmp_path):
+    life = SiteLife(tmp_path, 3).now("nic-slow:r03-t01/nic1", "hbm-slow:r02-t03/gpu2:0.1")
+    results = RunFolder(life.run("--phase", "compute,links,scale-out", "--keep-going", code=1)).results()
+    rails = headline(results, "r01", "all_reduce on the NICs")
+    assert (rails.status, rails.partners, rails.value > rails.limit) == ("pass", ("r02",), True)
+    assert rails.fleet_median is None
+    nic = headline(results, "r03", "One NIC")
+    assert (nic.status, nic.limit, 350 < nic.slowest < 420) == ("fail", 720, True)
+    memory = headline(results, "r02", "Memory copy")
+    assert (round(memory.slowest / memory.value, 1), memory.within_percent) == (0.9, 2.5)
+    carried = headline(replace(results, figures=()), "r01", "all_reduce on the NICs")
+    assert (carried.value, carried.partners) == (rails.value, ("r02",))
+
+
+def test_late_faults_are_plotted_linked_and_sent_to_the_vendor_as_what_they_are(tmp_path):
+    faults = ("nic-slow:r01-t02/nic0@0.3", "drive-slow:r02-t01", "gpu-missing:r03-t02/gpu1@0.5")
+    life = SiteLife(tmp_path, 3).now(*faults, simulator={"soak_hours": 1}, soak={"max_burning_racks": 1})
+    run = life.run(code=1)
+    results = RunFolder(run).results()
+    [flows] = [each for each in results.soak_series if (each.where, each.title[-15:]) == ("r01", "beside training")]
+    assert min(flows.rows["r01-t02/nic0"]) < 420
+    ports = [each for each in results.findings if each.cause == "switch-port"]
+    assert ports and all("switch-interface" in each.evidence[0] for each in ports)
+    trained = [each for each in results.findings if each.check == "soak.training" and each.unit == "%"]
+    assert trained and not any("nic-bandwidth" in each.evidence[0] for each in trained)
+    view = (run / "report.html").read_text().split('id="tray-r03-t02"')[1].partition("<dl>")[0]
+    assert "could not all be read" in view
+    rackcheck("report", run, "--bundle", "r02-t01", "--site", life.site, "--out", tmp_path / "case.tar.gz")
+    with tarfile.open(tmp_path / "case.tar.gz") as case:
+        text = case.extractfile("r02-t01/summary.txt").read().decode()
+    assert "its serial is" in text and "r02-t01/gpu" not in text
+    assert re.search(r"see commands.txt, r02/soak-\S+-drive-load", text)
+
+
 def test_a_contracts_limit_does_not_replace_what_is_published(tmp_path):
     life = SiteLife(tmp_path, 1)
     with (tmp_path / "small.toml").open("a") as criteria:
@@ -199,7 +237,8 @@ def test_a_card_leads_to_its_trays_soak_with_the_limit_and_the_faults_hour(tab, 
         float(line.get_attribute("points").split()[-1]) for line in plot.locator("svg[role=img] polyline").all()
     ]
     assert last_heights.index(min(last_heights)) == 1 and len(last_heights) == 4
-    assert "Highest power" in tab.inner_text("#tray-r01-t02") and "Errors: none" in tab.inner_text("#tray-r01-t02")
+    view = tab.inner_text("#tray-r01-t02")
+    assert "Highest power" in view and "No error counter" in view
     assert "fault at" not in tab.locator("#tray-r02-t01").text_content()
     assert tab.evaluate("document.documentElement.scrollWidth") == tab.viewport_size["width"]
 

@@ -53,6 +53,7 @@ from rackcheck.model.artifacts import (
     Transceiver,
     Untested,
     fleet_of,
+    without_failed_pairs,
 )
 from rackcheck.model.criteria import Criteria
 from rackcheck.model.finding import (
@@ -267,7 +268,7 @@ def _results(contents: Contents, evaluator: Evaluator, parent: Results | None, f
         cables=artifacts(Cable),
         soak=artifacts(SoakTrace),
         soak_series=artifacts(SoakSeries),
-        fleet=fleet_of((*of_whole_racks, *plan.earlier.peers)),
+        fleet=fleet_of((*without_failed_pairs(of_whole_racks, findings), *plan.earlier.peers)),
         published=published_figures(plan.site.generation) if plan.shape.published else {},
         training=artifacts(Trained),
         gauges=artifacts(Gauges),

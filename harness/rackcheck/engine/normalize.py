@@ -8,11 +8,9 @@ from rackcheck.model import hosts
 from rackcheck.model.finding import Finding, Place, Status, host_of
 from rackcheck.model.plan import Plan
 from rackcheck.sdk.check import Check, CheckStage
-from rackcheck.sdk.context import Context
+from rackcheck.sdk.context import Context, is_supporting
 
 _INDIRECT_FILES = 2
-_SUPPORTING = ("identity", "fingerprint", "host-fingerprint", "optional-programs", "job-step", "adaptive-routing")
-"""How the names of the steps begin that many checks read beside their own."""
 
 
 def normalize(run: Context, findings: list[Finding]) -> list[Finding]:
@@ -52,7 +50,7 @@ def _files_by_place(run: Context) -> dict[str, list[str]]:
     if run.check.stage is CheckStage.WATCH:
         # It is the later of two readings that shows what a load did.
         records.sort(key=lambda record: record.started, reverse=True)
-    records.sort(key=lambda record: (record.step.ref.name.startswith(_SUPPORTING), not record.step.kind.is_load))
+    records.sort(key=lambda record: (is_supporting(record), not record.step.kind.is_load))
     files: dict[str, list[str]] = defaultdict(list)
     for record in records:
         named, own = record.step.hosts, record.files

@@ -9,12 +9,11 @@ from rackcheck.ledger.ledger import Ledger
 from rackcheck.ledger.state import is_excused
 from rackcheck.model.campaign import CampaignSummary, Delivery, FailureState, SiteFailure, Tally
 from rackcheck.model.earlier import Failure, FailureOutcome, own_serial
-from rackcheck.model.finding import Diagnosis, FaultKind, Place, Verdict, host_of, is_cartridge
+from rackcheck.model.finding import IN_THE_HOST, Diagnosis, FaultKind, Place, Verdict, host_of, is_cartridge
 
 _KIND_BY_CAUSE = {
-    **dict.fromkeys(("drive", "drive-slow"), "drive"),
+    **IN_THE_HOST,
     **dict.fromkeys(("rail-crossed", "miscabled", "port-order"), "cable"),
-    "host-memory": "host-memory",
     "power-supply": "power-supply",
 }
 """For the faults that are laid to a tray or a shelf, though they lie in one of its parts."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
-from rackcheck.model.finding import DataPath, Status
+from rackcheck.model.finding import DataPath, Finding, Place, Status
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,12 @@ class FleetFigure:
     setup: str
     median: float
     racks: int
+
+
+def without_failed_pairs(figures: Iterable[Measurement], findings: Iterable[Finding]) -> Iterator[Measurement]:
+    """A pair with one faulty rack says nothing of what is usual."""
+    failed = {(each.check, each.where) for each in findings if each.status in (Status.FAIL, Status.WAIVED)}
+    return (each for each in figures if not (Place.of(each.where).is_joint and (each.name, each.where) in failed))
 
 
 def fleet_of(figures: Iterable[Measurement]) -> tuple[FleetFigure, ...]:

@@ -61,6 +61,10 @@ SOAK_LOAD = "soak.load"
 NOT_UNDERSTOOD = "not-understood"
 UNREAD = frozenset({"not-measured", NOT_UNDERSTOOD})
 """The causes of output from which nothing could be told."""
+SILENT = frozenset({"gpu-missing", "unreachable", *UNREAD})
+"""The causes that leave a part with no reading, which is not a reading of zero."""
+IN_THE_HOST = {"drive": "drive", "drive-slow": "drive", "host-memory": "host-memory"}
+"""The causes that are laid to a tray, and lie in none of its GPUs or NICs; each with its kind of part."""
 WRONG_VALUES = "wrong-values"
 """The cause of corrupted data, which no clean retry clears."""
 

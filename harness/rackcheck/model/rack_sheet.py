@@ -15,13 +15,15 @@ class Headline:
     title: str
     unit: str = ""
     value: float | None = None
-    """None if it was not measured. Of a figure that each GPU or NIC has, it is the typical one's."""
+    """None if not measured. Where each GPU or NIC has one, it is the typical one's, or else the slowest's."""
     slowest: float | None = None
     """That of the slowest GPU or NIC, which the limit judged."""
     partners: tuple[str, ...] = ()
     status: Status | None = None
     limit: float | None = None
     basis: Basis | None = None
+    within_percent: float | None = None
+    """The gap to its peers that was allowed, where a GPU was further behind."""
     fleet_median: float | None = None
     fleet_racks: int = 0
     published: Published | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rackcheck.model import coverage
 from rackcheck.model.artifacts import Asset, FleetFigure
-from rackcheck.model.finding import Finding, Place, host_of
+from rackcheck.model.finding import Finding, Place, Status, host_of
 from rackcheck.model.rack_sheet import Headline, RackSheet, TraySerials
 from rackcheck.model.results import Results, Signer, missing_roles
 
@@ -81,18 +81,20 @@ def sheet_of(
 
 
 def _headline(results: Results, rack: str, name: str, fleet: Sequence[FleetFigure]) -> Headline | None:
-    """Of a figure that was measured with several partners, it gives the lowest."""
+    """Of a figure that was measured with several partners, it gives the lowest that is not the partner's fault."""
     domain = results.racks[rack].domain
+    of_the_check = [finding for finding in results.findings if finding.check == name and not finding.earlier]
+    judged = [finding for finding in of_the_check if _bears_on(finding, rack, domain)]
+    of_partners = {finding.where for finding in of_the_check} - {finding.where for finding in judged} - {domain}
     own = [f for f in results.figures if f.name == name and f.samples and domain in Place.of(f.where).members]
-    if not own:
-        return None
-    judged = [f for f in results.findings if f.check == name and not f.earlier and _bears_on(f, rack, domain)]
+    figure = min((each for each in own if each.where not in of_partners), key=lambda each: each.value, default=None)
     status = max((finding.status for finding in judged), key=lambda status: status.severity, default=None)
     headline = replace(HEADLINES[name], status=status, published=results.published.get(name))
-    figure = min(own, key=lambda each: each.value)
+    if figure is None:
+        return _from_findings(results, rack, headline, judged)
     value, unit = figure.as_shown(figure.value)
-    headline = replace(headline, unit=unit, value=round(value, 1))
-    headline = replace(headline, partners=tuple(other for other in figure.racks if other != rack))
+    partners = tuple(other for other in figure.racks if other != rack)
+    headline = replace(headline, unit=unit, value=round(value, 1), partners=partners)
     valued = [finding for finding in judged if finding.unit == unit and finding.value is not None]
     if Place.of(figure.where).is_joint:
         valued = [finding for finding in valued if finding.where == figure.where]
@@ -101,6 +103,11 @@ def _headline(results: Results, rack: str, name: str, fleet: Sequence[FleetFigur
         is_of_a_part = bool(lowest.measured_at) or lowest.where != figure.where
         slowest = round(lowest.value or 0, 1) if is_of_a_part else None
         headline = replace(headline, slowest=slowest, limit=lowest.limit, basis=lowest.basis)
+    # A GPU that is behind its peers has a finding in percent, which does not hold its rate.
+    of_gpus = [each for each in results.gpu_figures if (each.name, each.where) == (name, domain)]
+    if rates := [rate for each in of_gpus for rate in each.values if rate is not None]:
+        gaps = (finding.limit for finding in judged if finding.unit == "%" and finding.status is not Status.PASS)
+        headline = replace(headline, slowest=round(min(rates), 1), within_percent=next(gaps, None))
     for typical in (each for each in fleet if (each.name, each.setup) == (name, figure.setup)):
         if typical.racks > len(figure.racks):
             median = round(figure.as_shown(typical.median)[0], 1)
@@ -108,9 +115,23 @@ def _headline(results: Results, rack: str, name: str, fleet: Sequence[FleetFigur
     return headline
 
 
+def _from_findings(results: Results, rack: str, headline: Headline, judged: Sequence[Finding]) -> Headline | None:
+    """A rack with a fault gives no figure for others to be compared with, and a retest carries none of a pair."""
+    valued = [finding for finding in judged if finding.value is not None and finding.unit not in (None, "%")]
+    if not valued:
+        return None
+    lowest = min(valued, key=lambda finding: finding.value or 0)
+    value, place = round(lowest.value or 0, 1), Place.of(lowest.where)
+    is_of_a_part = bool(lowest.measured_at) or host_of(lowest.where) in results.rack_of
+    partners = tuple(name for name in place.members if place.is_joint and name != results.racks[rack].domain)
+    slowest = value if is_of_a_part else None
+    headline = replace(headline, unit=lowest.unit or "", value=value, slowest=slowest, partners=partners)
+    return replace(headline, limit=lowest.limit, basis=lowest.basis)
+
+
 def _bears_on(finding: Finding, rack: str, domain: str) -> bool:
-    """A pair's figure may count toward the fabric's verdict, and is still this rack's."""
-    return rack in (finding.racks or ()) or domain in Place.of(finding.where).members
+    """A pair's figure that counts toward the fabric's verdict is still this rack's."""
+    return rack in finding.racks if finding.racks else domain in Place.of(finding.where).members
 
 
 def _serials(host: str, assets: Sequence[Asset]) -> TraySerials:

@@ -35,6 +35,12 @@ class Request:
     misses: int = 0
 
 
+def is_supporting(record: Record) -> bool:
+    """Whether it is one of the steps that many checks read beside their own."""
+    names = ("identity", "fingerprint", "host-fingerprint", "optional-programs", "job-step", "adaptive-routing")
+    return record.step.ref.name.startswith(names)
+
+
 @dataclass
 class Trail:
     """What all the passes so far have read, and what they have worked out from it."""
@@ -229,6 +235,15 @@ class Context:
         if cite:
             request.cited |= records
         return value
+
+    def with_its_step(self, compute: Callable[[], T]) -> tuple[T, str]:
+        """A value, and the id of the last step that was read for it, the supporting ones aside."""
+        request = self._request
+        outer, request.cited = request.cited, {}
+        value = compute()
+        own, request.cited = request.cited, outer
+        request.cited |= own
+        return value, next((each.step.id for each in reversed(own.values()) if not is_supporting(each)), "")
 
     def fold(self, key: object, begin: Callable[[], T], advance: Callable[[T], T], is_done: Callable[[T], bool]) -> T:
         """Advances a state round by round, until it is done or lacks evidence. The next pass starts where this stopped.

@@ -116,7 +116,7 @@ def training(run: Context, domain: Domain) -> CheckOutput:
         share = round(100 * soak.combined_s / soak.seconds, 1)
         message = f"it trained for {soak.trained_s / 3600:.2f} h; GPUs, NVLink and NICs were loaded together for "
         message += f"{share:.0f}% of the soak"
-        shown_in = last_load(run, f"soak-{soak.cycles}-training")
+        shown_in = last_load(run, "-training")
         yield Finding(Status.PASS, domain.name, message, share, unit="%", shown_in=shown_in)
         if len(soak.tflop_s) > 1:
             drift = rates.against_its_start(run, domain, "training", soak.tflop_s, stragglers.RACK_LIMIT)
@@ -140,7 +140,7 @@ def _host_check(load: host.HostLoad) -> Check:
             return
         soak = soaked(run, domain)
         faults, own = soak.found_by(load.check), soak.host_rates.get(load.check, host.HostRates())
-        yield from faults
+        yield from host.with_drive_serials(run, domain, faults)
         if not own.cycles and not faults:
             yield _not_run(run, domain)
         elif not own.medians and not faults:
@@ -157,7 +157,8 @@ HOST_CHECKS = tuple(map(_host_check, host.LOADS))
 
 @_soak_check(nics.CHECK, "nic-slow", tools=[IB_WRITE_BW])
 def nic_load(run: Context, domain: Domain) -> CheckOutput:
-    """Straight after each burn, every NIC clears its floor to the next tray. Beside training, it keeps up.
+    """Straight after each burn, every NIC clears its floor to the next tray. Beside training, it reaches that
+    floor or three quarters of the better flows' rate.
 
     One that was known to be bad is excused.
     """

@@ -131,7 +131,7 @@ def inventory(run: Context, domain: Domain) -> CheckOutput:
     label, watched = f"-after-soak-{max(visits)}", run.watched.get(domain.name)
     found, assets = list(watched.faults if watched else ()), []
     for check in checks:
-        output = list(check.judge(run.again(check, domain, label), domain))
+        output = again.output_of(run.again(check, domain, label), domain)
         found += again.news_in(run, domain, check, output)
         assets += [item for item in output if isinstance(item, Asset)]
     found += (*_host_errors_gained(run, domain, label), *_versions_changed(run, assets))

@@ -1,10 +1,11 @@
 """The loads on each host's memory and drives, beside the burn."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from rackcheck.checks.inventory.host import HOST
 from rackcheck.model import hosts
 from rackcheck.model.finding import Finding, Status
 from rackcheck.model.plan import Domain
@@ -83,13 +84,26 @@ def _memory(run: Context, record: Record) -> Loaded:
     return loaded
 
 
+def _drive_at(pci: str) -> str:
+    return f"the drive at {pci}"
+
+
+def with_drive_serials(run: Context, domain: Domain, faults: Iterable[Finding]) -> Iterator[Finding]:
+    """fio knows a drive by its address. The inventory has its serial."""
+    for fault in faults:
+        host = read(run.aside(), HOST, domain).values.get(fault.where)
+        drives = host.drives.values() if host else ()
+        serial = next((each.serial for each in drives if _drive_at(each.pci) == fault.metric), "")
+        yield replace(fault, message=f"{fault.message}; its serial is {serial}") if serial else fault
+
+
 def _drives(run: Context, record: Record) -> Loaded:
     loaded, due_s = Loaded(), fio.seconds_in(record.step.command.argv)
     for tray, parsed in run.evidence.parsed(record, fio.parse).items():
         fault = fault_of("fio", parsed, tray)
         loaded.faults += [_cut_short(fault, record)] if fault else []
         for pci, section in parsed.value.sections.items():
-            drive, own = f"the drive at {pci}", section.value
+            drive, own = _drive_at(pci), section.value
             if own and own.failed_read:
                 message = f"{drive} failed a read: {own.failed_read}"
                 loaded.faults.append(Finding(Status.FAIL, tray, message, cause="drive", metric=drive))

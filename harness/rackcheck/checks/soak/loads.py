@@ -189,6 +189,8 @@ def train(run: Context, domain: Domain, soak: Soak) -> Soak:
     if nics.is_due(run, domain) and not (launched.record and launched.faults):
         ring = nics.beside_training(run, domain, f"soak-{soak.cycles}-training", seconds)
         soak = _with_side_faults(run, soak, nics.faults_of(run, domain, ring, shares_the_gpus=True), nics.CHECK)
+        sent = nic_bandwidth.ring_in(run, ring).sent if ring else {}
+        soak = _noted(run, domain, soak, Quantity.NIC_RATE_IN_TRAINING, sent)
     if launched.trained is None or launched.record is None:
         return soak
     soak = after_training(run, domain, soak, launched)

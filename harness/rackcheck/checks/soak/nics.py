@@ -8,7 +8,7 @@ from rackcheck.checks.common.programs import IB_WRITE_BW
 from rackcheck.checks.links import nic_bandwidth
 from rackcheck.checks.links.nic_bandwidth import Ring
 from rackcheck.model.criteria import Limit
-from rackcheck.model.finding import DataPath, Finding, Status
+from rackcheck.model.finding import Basis, DataPath, Finding, Status
 from rackcheck.model.plan import Domain
 from rackcheck.model.step import Record
 from rackcheck.sdk.context import Context
@@ -48,7 +48,9 @@ def faults_of(run: Context, domain: Domain, record: Record | None, shares_the_gp
     if shares_the_gpus and ring.sent:
         # Nobody has published what training costs a flow from the same GPU, so the better flows set the level.
         level = _OF_THE_BETTER_FLOWS * sorted(ring.sent.values())[3 * len(ring.sent) // 4]
-        limit = limit.model_copy(update={"fail": min(limit.fail or 0, round(level, 1)), "warn": None})
+        limit = limit.model_copy(update={"warn": None})
+        if level < (limit.fail or 0):
+            limit = limit.model_copy(update={"fail": round(level, 1), "basis": Basis.DERIVED})
     faults = _faults(run, trays, ring, limit, "beside training" if shares_the_gpus else "after the burn")
     if not faults:
         return []

@@ -35,9 +35,12 @@ class Slowdown:
 
 
 def last_load(run: Context, name_part: str = "") -> str:
-    """The id of the last load that the check has read, of those whose name holds this."""
+    """The id of the last load that the check has read, of the soak's own whose name holds this."""
     loads = (each.step for each in reversed(list(run.cited.values())) if each.step.kind.is_load)
-    return next((step.id for step in loads if name_part in step.ref.name), "")
+    named = (
+        step for step in loads if not name_part or (step.ref.name.startswith("soak-") and name_part in step.ref.name)
+    )
+    return next((step.id for step in named), "")
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class Quantity(Enum):
     POWER = "Highest power", "W", "gpu", False
     TEMPERATURE = "Highest temperature", "°C", "gpu", False
     NIC_RATE = "NIC bandwidth after each burn", "Gb/s", "nic", True
+    NIC_RATE_IN_TRAINING = "NIC bandwidth beside training", "Gb/s", "nic", True
     PACE = "Training rate between collectives", "TFLOP/s", "gpu", True
 
 

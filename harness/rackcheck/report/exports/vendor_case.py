@@ -8,13 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rackcheck.model.artifacts import Asset, Counts
 from rackcheck.model.errors import InputError, suggest
-from rackcheck.model.finding import UNREAD, Diagnosis, Finding, Place, Status, host_of, is_within, phase_of
+from rackcheck.model.finding import IN_THE_HOST, SILENT, Diagnosis, Finding, Place, Status, host_of, is_within, phase_of
 from rackcheck.model.results import Results, Signer
 from rackcheck.report.html.markup import number, when
 
 _STEPS_NAMED = 8
-_SILENT = ("gpu-missing", "unreachable", *UNREAD)
-"""The causes that leave a part with no reading, which is not a reading of zero."""
 
 
 def _overlaps(where: str, part: str) -> bool:
@@ -36,7 +34,8 @@ def symptoms(results: Results, items: Sequence[Diagnosis]) -> Iterator[str]:
             f"{item.part}: {item.cause} ({item.status}, {item.kind}, {item.confidence})",
             f"  {item.detail}",
         )
-        steps = [step for step in results.steps if set(step.evidence) & set(root.evidence)]
+        step_of = {path: step for step in results.steps for path in step.evidence}
+        steps = list({step_of[path].key: step_of[path] for path in root.evidence if path in step_of}.values())
         # A check also rests on readings of earlier phases, such as the trays' names.
         keys = [step.key for step in [each for each in steps if phase_of(each.purpose) is root.phase] or steps]
         keys = [*keys[:_STEPS_NAMED], "and more"] if len(keys) > _STEPS_NAMED else keys
@@ -66,7 +65,7 @@ def counters(results: Results, part: str, hosts: set[str]) -> Iterator[str]:
     """The part's error counters before and after the load. Only those above zero are stored."""
     first: dict[tuple[str, str], Counts] = {(each.where, each.source): each for each in results.first_counts}
     place = Place.of(part)
-    unread = any(each.cause in _SILENT and is_within(part, each.where) for each in results.findings)
+    unread = any(each.cause in SILENT and is_within(part, each.where) for each in results.findings)
     of_others = "nic" if place.gpu is not None else "nvlink" if place.nic is not None else ""
     if unread:
         yield f"  {part}: its counters could not be read, or not to the end"
@@ -81,6 +80,12 @@ def counters(results: Results, part: str, hosts: set[str]) -> Iterator[str]:
             )
         if not own and not unread:
             yield f"  {last.where}, {last.source}: none above zero for this part{', before or after' if before else ''}"
+
+
+def lies_in_the_host(results: Results, part: str) -> bool:
+    """Whether a tray's faults are all in its drives or its memory, so that its GPUs and NICs are beside the point."""
+    codes = {item.code for item in results.diagnoses if is_within(item.part, part) and not item.status.good}
+    return bool(codes) and codes <= IN_THE_HOST.keys()
 
 
 def earlier_failures(results: Results, part: str) -> list[str]:
@@ -143,6 +148,10 @@ def build(
         "History": list(history or earlier_failures(results, part)),
         "Findings": [line for each in findings for line in _finding(each)],
     }
+    if lies_in_the_host(results, part):
+        of_the_tray = (identity(each) for each in results.assets if each.where == f"{part}/tray")
+        sections["Serials, part numbers and versions"] = [*(f"  {item.detail}" for item in items), *of_the_tray]
+        del sections["Error counters, before and after the load"]
     heading = [f"Part: {part}", *_heading(results, signers)]
     summary = [*heading, *symptoms(results, items[:_ITEMS_ON_THE_PAGE])]
     details = [*heading, *symptoms(results, items)]

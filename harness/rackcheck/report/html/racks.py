@@ -7,7 +7,7 @@ from statistics import fmean
 
 from rackcheck.model.artifacts import Asset, Cable, Measurement, SoakSeries, Transceiver, as_shown
 from rackcheck.model.earlier import EarlierFailure
-from rackcheck.model.finding import Diagnosis, FaultKind, Finding, Status, host_of
+from rackcheck.model.finding import SILENT, Diagnosis, FaultKind, Finding, Status, host_of
 from rackcheck.model.results import RackResult, Results
 from rackcheck.report.html import plots
 from rackcheck.report.html.tray_plots import tray_plots
@@ -115,6 +115,10 @@ class TrayView:
     @property
     def soak_plots(self) -> list[plots.Plot]:
         return list(tray_plots(self.name, self.soak, self.findings))
+
+    @property
+    def fell_silent(self) -> bool:
+        return any(finding.cause in SILENT for finding in self.findings)
 
     @property
     def slot(self) -> str:

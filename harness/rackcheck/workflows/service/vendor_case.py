@@ -9,6 +9,7 @@ from threading import Event
 from rackcheck.model.errors import InputError
 from rackcheck.model.finding import Place, host_of
 from rackcheck.model.results import Results
+from rackcheck.report.exports.vendor_case import lies_in_the_host
 from rackcheck.report.html.markup import when
 from rackcheck.store.settings import SiteFile
 from rackcheck.tools import system
@@ -25,8 +26,9 @@ def history_lines(site: SiteFile, results: Results, part: str) -> list[str]:
     # A part that was fitted after this run is not the one that failed in it.
     then = [stay for stay in past.stays if stay.first_seen <= results.started]
     lines = []
+    stays = () if lies_in_the_host(results, part) else past.stays
     for stay in sorted(
-        past.stays, key=lambda each: (each in then, each.where not in read_now, each.last_seen), reverse=True
+        stays, key=lambda each: (each in then, each.where not in read_now, each.last_seen), reverse=True
     ):
         is_lost = stay in then and stay.where not in read_now and Place.of(stay.where).gpu is not None
         read_now.add(stay.where)

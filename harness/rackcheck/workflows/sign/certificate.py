@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rackcheck.ledger.events import PartsSeen, RunEvents
 from rackcheck.ledger.ledger import Ledger
-from rackcheck.model.artifacts import fleet_of
+from rackcheck.model.artifacts import fleet_of, without_failed_pairs
 from rackcheck.model.finding import Place
 from rackcheck.model.rack_sheet import RackSheet
 from rackcheck.model.results import Results
@@ -75,7 +75,9 @@ def _sheets(status: SiteStatus, runs: Mapping[str, Results], ledger: Ledger) -> 
     fabric = next((runs[each.run] for each in status.fabrics[-1:] if each.run), None)
     figures = {}
     for results in runs.values():
-        for figure in (each for each in results.figures if each.name in HEADLINES):
+        for figure in without_failed_pairs(
+            (each for each in results.figures if each.name in HEADLINES), results.findings
+        ):
             is_of_a_pair = Place.of(figure.where).is_joint
             is_of_a_rack = results.kind_of(figure.where) == "domain" and accepted.get(figure.racks[0]) is results
             if is_of_a_pair or is_of_a_rack:
