@@ -166,7 +166,9 @@ def test_a_dead_link_rejects_its_rack_and_is_drained_only_on_request(racks, tmp_
     assert results["racks"]["r01"]["verdict"] == "incomplete"
     for check in ("scale-up.all-reduce", "scale-out.rail-split", "soak.load"):
         assert findings_of(results, check=check, where="r01", status="pass")
-    assert {step["ending"] for step in results["steps"] if step["purpose"] == "soak.release"} == {"exit 0"}
+    # Under enable_stepmgr the job is not shrunk. It ends, and the rack that soaks takes one of its own.
+    giving_back = [step for step in results["steps"] if step["purpose"] in ("soak.release", "soak.part")]
+    assert {step["ending"] for step in giving_back} == {"exit 0"}
     assert racks.slurm.run("sinfo", "--noheader", "--states=drain", "--format=%N").split() == ["r02-t02"]
     assert racks.slurm.jobs() == []
 

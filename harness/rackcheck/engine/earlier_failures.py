@@ -46,6 +46,19 @@ def found_now(plan: Plan, ledger: Ledger) -> set[tuple[str, str]]:
     return {failure.key for failure in failures if plan.scope.id in failure.runs and not failure.findings[0].carried}
 
 
+def _recalled(failure: Failure, finding: Finding, status: Status, fix: str) -> Finding:
+    """An earlier run's finding, as one of this run."""
+    return replace(
+        finding,
+        status=status,
+        message=f"{finding.message}, in run {failure.runs[-1]}; {fix}",
+        racks=() if failure.subject == FABRIC else (failure.subject,),
+        weight=0,
+        carried=False,
+        earlier=failure.runs[-1],
+    )
+
+
 def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[Finding]) -> Iterator[Finding]:
     """The findings of each earlier failure that an acceptance or a tray's test has neither found nor cleared."""
     if plan.scope.serviced:
@@ -71,15 +84,7 @@ def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[F
                     Status.SKIPPED,
                     _tray_test_needed(failure) if plan.scope.serviced else _test_needed(failure),
                 )
-            yield replace(
-                finding,
-                status=status,
-                message=f"{finding.message}, in run {failure.runs[-1]}; {fix}",
-                racks=() if failure.subject == FABRIC else (failure.subject,),
-                weight=0,
-                carried=False,
-                earlier=failure.runs[-1],
-            )
+            yield _recalled(failure, finding, status, fix)
 
 
 def open_tonight(
@@ -102,15 +107,7 @@ def open_tonight(
                 status, fix = Status.WARN, "it has been repaired, and that test has not run since"
             elif host_of(failure.item.part) in drained:
                 status, fix = Status.WARN, "its tray is drained"
-            yield replace(
-                finding,
-                status=status,
-                message=f"{finding.message}, in run {failure.runs[-1]}; {fix}",
-                racks=() if failure.subject == FABRIC else (failure.subject,),
-                weight=0,
-                carried=False,
-                earlier=failure.runs[-1],
-            )
+            yield _recalled(failure, finding, status, fix)
 
 
 def repair_needed(failure: Failure) -> str:
