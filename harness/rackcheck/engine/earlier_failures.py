@@ -79,11 +79,10 @@ def still_standing(plan: Plan, failures: Sequence[Failure], findings: Sequence[F
                 status, fix = Status.ERROR if failure.is_error else Status.FAIL, repair_needed(failure)
             elif (failure.check, failure.subject) in at_fault:
                 continue
+            elif plan.scope.serviced:
+                status, fix = Status.SKIPPED, _tray_test_needed(failure)
             else:
-                status, fix = (
-                    Status.SKIPPED,
-                    _tray_test_needed(failure) if plan.scope.serviced else _test_needed(failure),
-                )
+                status, fix = Status.SKIPPED, _test_needed(failure)
             yield _recalled(failure, finding, status, fix)
 
 

@@ -177,7 +177,7 @@ class Evaluator:
     def _is_due(self, check: Check, domain: Domain) -> bool:
         if check.needs is Needs.READING:
             return True
-        if self.plan.scope.serviced and len(domain.trays) == 1 and check.takes_two_trays:
+        if self.plan.has_one_serviced_tray(domain) and check.takes_two_trays:
             return False
         run = self.state.context(check)
         if self.plan.policy.in_service:

@@ -377,7 +377,7 @@ def _for_want_of_trays(plan: Plan) -> Iterator[Untested]:
     for domain in filter(plan.has_only_serviced_trays, plan.domains):
         what = "how its host, cabling and pace in training compare with the other trays'"
         yield Untested(what, "no other tray of its rack was idle; nightly runs compare them", domain.racks)
-        if len(domain.trays) == 1:
+        if plan.has_one_serviced_tray(domain):
             yield Untested("copies between trays, and the NICs in the soak", "it was tested alone", domain.racks)
 
 

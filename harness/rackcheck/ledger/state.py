@@ -209,8 +209,7 @@ def _touches(change: Change, failure: Failure, policy: Rules) -> bool:
     if failure.subject == FABRIC:
         return True
     is_inside = is_within(part, change.part)
-    on_the_nics = place.nic is not None or failure.findings[0].phase in (Phase.LINKS, Phase.SCALE_OUT)
-    if change.kind in (RepairKind.NIC, RepairKind.CABLE) and not on_the_nics:
+    if change.kind in (RepairKind.NIC, RepairKind.CABLE) and not failure.is_on_the_nics:
         return is_inside and place.gpu is None
     if is_inside:
         return True

@@ -144,6 +144,10 @@ class Failure:
         return f"{self.runs[-1]} {'could not test' if self.is_error else 'failed'} {self.item.part} ({self.item.cause})"
 
     @property
+    def is_on_the_nics(self) -> bool:
+        return Place.of(self.item.part).nic is not None or self.findings[0].phase in (Phase.LINKS, Phase.SCALE_OUT)
+
+    @property
     def is_corruption(self) -> bool:
         return any(finding.cause == WRONG_VALUES for finding in self.findings)
 

@@ -210,6 +210,10 @@ class Plan:
         """Whether the rest of the rack is busy, so that the trays under test have no known good one beside them."""
         return set(domain.trays).issubset(self.scope.serviced)
 
+    def has_one_serviced_tray(self, domain: Domain) -> bool:
+        """Whether a repaired tray is tested with no other tray of its rack at all."""
+        return bool(self.scope.serviced) and len(domain.trays) == 1
+
     def trays_in_use(self, domain: Domain) -> set[str]:
         """Those that a test of serviced trays leaves alone. It cannot tell which of them are down."""
         return set(self.all_trays_of(domain)) - set(domain.trays) if self.scope.serviced else set()

@@ -218,7 +218,7 @@ def _unloaded(run: Context, domain: Domain, phase: Phase) -> list[Finding]:
     """A site may be without PyTorch, and the checks of training say so themselves."""
     if run.visits_that_loaded(domain, phase) or phase is Phase.TRAINING:
         return []
-    if run.plan.scope.serviced and phase is Phase.LINKS and len(domain.trays) == 1 and not run.plan.partners:
+    if phase is Phase.LINKS and run.plan.has_one_serviced_tray(domain) and not run.plan.partners:
         return [Finding(Status.PASS, domain.name, "there was no partner to load its NICs with")]
     before = (finding for finding in run.found(domain) if finding.phase is phase and finding.status is Status.SKIPPED)
     first = next(before, Finding(Status.SKIPPED, domain.name, f"no {phase} test loaded it"))

@@ -69,8 +69,11 @@ class GpuRate:
     def _measure_rack_again(self, run: Context, figure: Measurement, count: int) -> Fresh:
         domain = run.plan.domain_of[figure.where]
         launches = [self.launch(run, domain, label) for label in CONFIRMATIONS[:count]]
-        faults = tuple(gap for each in launches for gap in each.gaps if isinstance(gap, Finding))
-        return Fresh(_median_gpus(domain, launches), faults)
+        return Fresh(_median_gpus(domain, launches), _faults_in(launches))
+
+
+def _faults_in(launches: list[Launched]) -> tuple[Finding, ...]:
+    return tuple(gap for each in launches for gap in each.gaps if isinstance(gap, Finding))
 
 
 def judge(run: Context, domain: Domain, rate: GpuRate) -> CheckOutput:
@@ -125,8 +128,7 @@ def _against_the_racks_past(run: Context, domain: Domain, rate: GpuRate, first: 
 
     def measure_again(figure: Measurement) -> Fresh:
         launches = [rate.launch(run, domain, label) for label in CONFIRMATIONS]
-        faults = tuple(gap for each in launches for gap in each.gaps if isinstance(gap, Finding))
-        return Fresh(medians(figure.where, launches), faults)
+        return Fresh(medians(figure.where, launches), _faults_in(launches))
 
     whole = _of_the_rack(run, replace(domain, trays=run.plan.all_trays_of(domain)), rate, first, ())
     if not (baselines := baselines_of(run, whole)):
@@ -151,8 +153,7 @@ def _compare_gpus(run: Context, domain: Domain, rate: GpuRate, first: Launched, 
         if all(figure.where in each.values for each in launches):
             return Fresh(tuple(each.values[figure.where] for each in launches))
         places = (figure.where, host_of(figure.where), domain.name)
-        gaps = [gap for each in launches for gap in each.gaps if isinstance(gap, Finding)]
-        return Fresh(faults=tuple(gap for gap in gaps if gap.where in places))
+        return Fresh(faults=tuple(gap for gap in _faults_in(launches) if gap.where in places))
 
     parts = []
     for where, value in first.values.items():

@@ -12,7 +12,7 @@ from rackcheck.comparison.compare import Fresh
 from rackcheck.ledger.state import is_excused
 from rackcheck.model.artifacts import Measurement, Untested
 from rackcheck.model.criteria import Limit
-from rackcheck.model.finding import DataPath, Finding, Phase, Place, Status, host_of
+from rackcheck.model.finding import DataPath, Finding, Status, host_of
 from rackcheck.model.plan import Domain
 from rackcheck.model.step import Command, Record, StepKind
 from rackcheck.networks import network_of
@@ -158,15 +158,9 @@ def _without_a_partner(run: Context, domain: Domain) -> CheckOutput:
     """The NICs can wait for the rack's next whole test, unless it is they that have failed."""
     standing = (each for each in run.plan.earlier.failures if each.stands and host_of(each.item.part) in domain.trays)
     for failure in standing:
-        is_of_a_nic = (
-            failure.findings[0].phase in (Phase.LINKS, Phase.SCALE_OUT) or Place.of(failure.item.part).nic is not None
-        )
-        if is_of_a_nic and not is_excused(failure.findings, run.plan.waivers):
-            yield Finding(
-                Status.SKIPPED,
-                domain.name,
-                f"{failure.item.part} has failed, and no other tray is idle to test it with",
-            )
+        if failure.is_on_the_nics and not is_excused(failure.findings, run.plan.waivers):
+            message = f"{failure.item.part} has failed, and no other tray is idle to test it with"
+            yield Finding(Status.SKIPPED, domain.name, message)
             return
     yield Untested("the NICs' rates", "no other tray was idle; the next whole test of the rack has them", domain.racks)
 
@@ -184,7 +178,7 @@ def _without_a_partner(run: Context, domain: Domain) -> CheckOutput:
 )
 def bandwidth(run: Context, domain: Domain) -> CheckOutput:
     """Each NIC writes from GPU memory to the same rail of the next tray. A slow flow is tried with other partners."""
-    if run.plan.scope.serviced and len(domain.trays) == 1 and not run.plan.partners:
+    if run.plan.has_one_serviced_tray(domain) and not run.plan.partners:
         yield from _without_a_partner(run, domain)
         return
     limit, trays = nic_limit(run), run.held_in(domain)

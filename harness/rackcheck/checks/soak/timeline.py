@@ -45,7 +45,7 @@ def _places(run: Context, domain: Domain, quantity: Quantity) -> list[str]:
 def reading(
     run: Context, domain: Domain, quantity: Quantity, hours: float, values: Mapping[str, float]
 ) -> tuple[Reading, ...]:
-    """None, where nothing was read."""
+    """One reading, or an empty tuple where nothing was read."""
     if not values:
         return ()
     in_order = array("f", [values.get(place, math.nan) for place in _places(run, domain, quantity)])
